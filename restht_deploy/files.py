@@ -1,0 +1,88 @@
+"""Atomic writes, hashes and the per-user cache."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from restht_deploy.errors import OutputError
+
+StrPath = str | os.PathLike[str]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*parts: object) -> str:
+    """A short cache key for values with a stable repr."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(destination: Path, draft: Path | None = None) -> Iterator[Path]:
+    """Yield a path for a file or folder, which takes the name `destination` once it is whole."""
+    draft = draft or destination.with_name(f".restht-{secrets.token_hex(6)}.part")
+    try:
+        yield draft
+        for path in draft.iterdir() if draft.is_dir() else [draft]:
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(destination)
+    finally:
+        remove(draft)
+
+
+def write_text(destination: Path, text: str) -> None:
+    try:
+        with atomic(destination.resolve()) as draft:  # resolved, to write through a link
+            draft.write_text(text, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise OutputError(f"cannot write {destination}: {error.strerror}") from error
+
+
+def check_destination(destination: Path, overwrite: bool) -> None:
+    """Fail before any long work if a file could not be written there afterwards."""
+    if destination.exists() and not destination.is_file():
+        raise OutputError(f"cannot write {destination}: it is a folder or a device, not a file")
+    if destination.exists() and not overwrite:
+        raise OutputError(f"{destination} exists; pass --overwrite to replace it")
+    trial = destination.resolve().with_name(f".restht-{secrets.token_hex(6)}.part")
+    try:
+        trial.touch()
+        trial.unlink()
+    except OSError as error:
+        raise OutputError(f"cannot write {destination}: {error.strerror}") from error
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("RESTHT_CACHE") or user_cache_path("restht-deploy"))
+
+
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """The cache entry `name`. If it is missing, one process makes it while others wait."""
+    entry = cache_folder() / name
+    if not entry.exists():
+        from filelock import FileLock
+
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{entry}.lock"):
+            if not entry.exists():
+                draft = entry.with_name(f"{entry.name}.part")
+                remove(draft)  # left by a run that was killed
+                with atomic(entry, draft):
+                    make(draft)
+    return entry

@@ -1,0 +1,15 @@
+"""The little English that the search, the training and line breaking share."""
+
+ARTICLES = frozenset({"a", "an", "the"})
+DETERMINERS = ARTICLES | {"his", "their", "its", "my", "your", "our", "some", "each", "very"}
+CONJUNCTIONS = frozenset(
+    {"and", "or", "but", "while", "as", "that", "who", "which", "where", "when", "then", "how"}
+)
+PREPOSITIONS = frozenset(
+    {"of", "to", "with", "in", "on", "at", "for", "from", "into", "onto", "about", "by", "near"}
+    | {"through", "over", "under", "across", "behind", "beside", "during", "against", "along"}
+)
+_AUXILIARIES = frozenset({"is", "are", "was", "were", "be", "being", "has", "have"})
+
+# A sentence that stops at one of these is unfinished.
+DANGLING = DETERMINERS | CONJUNCTIONS | PREPOSITIONS | _AUXILIARIES | {"wearing", "holding", "next"}

@@ -1,0 +1,168 @@
+"""RESTHT, equations 19 to 30: video tokens, the multimodal decoder and its extra losses."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, mse_loss, normalize, pad
+
+from restht_deploy.models.attention import MASKED
+from restht_deploy.models.base import CaptionModel, Tensors
+from restht_deploy.models.gpt2 import Gpt2, KeysValues
+from restht_deploy.models.local_encoder import LocalEncoder
+from restht_deploy.models.settings import Settings
+
+_APPEARANCE, _MOTION, _REGION, _CONCEPT, _TEXT = range(5)  # segments
+_TOKEN_SCALE = 0.15  # brings a video token to about the size of a GPT-2 word embedding
+
+
+class Semantics(nn.Module):
+    """The attribute classifier. Its concepts are words of the vocabulary."""
+
+    tokens: Tensor
+
+    def __init__(self, size: int, concepts: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(size, concepts)
+        self.register_buffer("tokens", torch.zeros(concepts, dtype=torch.int64))
+
+    def forward(self, appearance: Tensor) -> Tensor:
+        clip = normalize(appearance.mean(1), dim=-1, eps=1e-3) * appearance.shape[-1] ** 0.5
+        return self.classifier(clip)
+
+    def loss(self, logits: Tensor, word_weights: Tensor) -> Tensor:
+        target = normalize(word_weights[:, self.tokens], p=1, dim=-1)
+        return -(target * logits.log_softmax(-1)).sum(-1).mean()
+
+
+class Restht(CaptionModel):
+    def __init__(self, settings: Settings, vocabulary_size: int) -> None:
+        super().__init__(settings)
+        s = settings
+        motion_size = s.motion_size or s.appearance_size
+        self.semantics = Semantics(s.appearance_size, s.concepts)
+        self.appearance_token = nn.Linear(s.appearance_size + s.width, s.width)  # equation 20
+        self.motion_token = nn.Linear(motion_size + s.width, s.width)  # equation 21
+        self.video_length = 2 * s.global_keyframes + s.concept_tokens
+        self.local_encoder = None
+        if s.spatial != "none":
+            self.local_encoder = LocalEncoder(s)
+            self.region_token = nn.Linear(s.attention_width + s.width, s.width)  # equation 22
+            self.video_length += s.region_keyframes
+        if s.concept_tokens:
+            self.concept_strength = nn.Parameter(torch.randn(s.width) * 0.02)
+        self.segments = nn.Parameter(torch.randn(5, s.width) * 0.02)
+        self.length = self.video_length + s.max_tokens
+        self.decoder = Gpt2(
+            vocabulary_size, self.length, s.width, s.decoder_heads, s.decoder_layers, s.dropout
+        )
+        self.reconstruct = nn.Linear(s.width, s.appearance_size + motion_size + s.width)  # 27
+        self.dropout = nn.Dropout(s.dropout)
+
+    @property
+    def words(self) -> nn.Embedding:
+        return self.decoder.wte
+
+    def video_tokens(self, window: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """-> tokens [batch, video_length, width], [F; M; S] for each keyframe, concept logits."""
+        window = self.standardised(window)
+        appearance = window["appearance"]
+        motion = window.get("motion")
+        if motion is None:
+            motion = appearance - torch.cat([appearance[:, :1], appearance[:, :-1]], 1)
+        logits = self.semantics(appearance)
+        # Only its own loss trains the classifier, so that its scores stay those of the words.
+        concepts = self.words(self.semantics.tokens).detach()
+        semantic = (logits.detach().softmax(-1) @ concepts)[:, None] / _TOKEN_SCALE
+
+        def with_semantics(features: Tensor) -> Tensor:
+            return torch.cat([features, semantic.expand(-1, features.shape[1], -1)], -1)
+
+        def embed(layer: nn.Linear, features: Tensor, segment: int) -> Tensor:
+            tokens = layer(with_semantics(self.dropout(features)))
+            return tokens * _TOKEN_SCALE + self.segments[segment]
+
+        tokens = [
+            embed(self.appearance_token, appearance, _APPEARANCE),
+            embed(self.motion_token, motion, _MOTION),
+        ]
+        if self.local_encoder is not None:
+            regions = self.dropout(window["regions"])
+            local = self.local_encoder(appearance, motion, regions, window.get("boxes"))
+            tokens.append(embed(self.region_token, local, _REGION))
+        if self.settings.concept_tokens:
+            tokens.append(self._concept_tokens(logits.detach()))
+        target = with_semantics(torch.cat([appearance, motion], -1))
+        return torch.cat(tokens, 1) + self.decoder.wpe.weight[: self.video_length], target, logits
+
+    def _concept_tokens(self, logits: Tensor) -> Tensor:
+        best = logits.topk(self.settings.concept_tokens)
+        strength = (best.values - best.values.mean(-1, keepdim=True))[..., None]
+        words = self.words(self.semantics.tokens[best.indices])
+        return words + strength * self.concept_strength + self.segments[_CONCEPT]
+
+    def _text_tokens(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.words(tokens) + self.segments[_TEXT] + self.decoder.wpe(positions)
+
+    def _read_video(self, tokens: Tensor) -> tuple[Tensor, list[KeysValues]]:
+        """Attention is causal, so the video's keys and values never depend on a caption."""
+        memory: list[KeysValues] = []
+
+        def remember(_: int, new: KeysValues) -> KeysValues:
+            memory.append(new)
+            return new
+
+        causal = tokens.new_full((self.video_length, self.video_length), MASKED).triu(1)
+        return self.decoder(self.dropout(tokens), causal, remember), memory
+
+    def start(self, window: Tensors) -> Tensors:
+        tokens = self.video_tokens(window)[0]
+        position = torch.full_like(tokens[:, 0, 0], self.video_length, dtype=torch.int32)
+        state = {"position": position}
+        room = (0, 0, 0, self.settings.max_tokens)
+        for layer, (keys, values) in enumerate(self._read_video(tokens)[1]):
+            state |= {f"keys{layer}": pad(keys, room), f"values{layer}": pad(values, room)}
+        return state
+
+    def step(self, tokens: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
+        position = state["position"]
+        slots = torch.arange(self.length, dtype=torch.int32, device=tokens.device)
+        dtype = state["keys0"].dtype
+        own_slot = (slots == position[:, None]).to(dtype)[:, None, :, None]
+        mask = (slots > position[:, None]).to(dtype)[:, None, None] * MASKED
+        following = {"position": position + 1}
+
+        def remember(layer: int, new: KeysValues) -> KeysValues:
+            names = f"keys{layer}", f"values{layer}"
+            for name, tensor in zip(names, new, strict=True):
+                following[name] = state[name] + own_slot * tensor  # a free slot holds zeros
+            return following[names[0]], following[names[1]]
+
+        hidden = self.decoder(self._text_tokens(tokens, position)[:, None], mask, remember)
+        return linear(hidden, self.words.weight)[:, 0], following
+
+    def forward(
+        self, window: Tensors, tokens: Tensor, wanted: Tensor, word_weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        video, target, concept_logits = self.video_tokens(window)
+        video_output, memory = self._read_video(video)
+
+        def remember(layer: int, new: KeysValues) -> KeysValues:
+            keys, values = memory[layer]
+            return torch.cat([keys, new[0]], 2), torch.cat([values, new[1]], 2)
+
+        # A clip's captions sit in one row behind one video, each blind to the others.
+        _, captions, length = tokens.shape
+        own_past = torch.ones(length, length, device=tokens.device).tril()
+        visible = pad(torch.block_diag(*[own_past] * captions), (self.video_length, 0), value=1)
+        positions = self.video_length + torch.arange(length, device=tokens.device)
+        text = self.dropout(self._text_tokens(tokens, positions)).flatten(1, 2)
+        hidden = self.decoder(text, (1 - visible) * MASKED, remember)
+        logits = linear(hidden[wanted.flatten(1)], self.words.weight)  # equation 26
+
+        # Equation 29: the F tokens and the M tokens each regress their keyframe's [F; M; S].
+        target = target.repeat(1, 2, 1)
+        error = mse_loss(self.reconstruct(video_output[:, : target.shape[1]]), target)
+        extra = self.settings.reconstruction_weight * error
+        if word_weights is not None:
+            concept_loss = self.semantics.loss(concept_logits, word_weights)
+            extra = extra + self.settings.concept_weight * concept_loss
+        return logits, extra

@@ -1,0 +1,56 @@
+"""Progress bars on stderr, drawn only on a terminal."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+T = TypeVar("T")
+
+
+@cache
+def _display() -> "Progress":
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+
+
+@contextmanager
+def bar(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes how much is done. Bars may nest."""
+    display = _display()
+    task = display.add_task(description, total=total)
+    display.start()
+    try:
+        yield lambda done: display.update(task, completed=done)
+    finally:
+        display.remove_task(task)
+        if not display.tasks and not display.disable:
+            display.stop()
+
+
+def track(items: Sequence[T], description: str) -> Iterator[T]:
+    with bar(description, len(items)) as report:
+        for done, item in enumerate(items, 1):
+            yield item
+            report(done)

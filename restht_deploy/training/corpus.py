@@ -1,0 +1,123 @@
+"""A training set as flat tensors, from which batches are drawn without a Python loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from restht_deploy.models.base import Tensors
+
+PAD = -1
+_SHORT_SPAN_SHARE = 0.2  # of clips, which show only some keyframes, as a short window does
+
+
+def distinct_words(captions: Tensor) -> tuple[Tensor, Tensor]:
+    """Each caption's tokens in order of id, and a mask of the first of each."""
+    ordered = captions.sort(1).values
+    return ordered, (ordered != PAD) & (ordered != ordered.roll(1, 1))
+
+
+class Ragged:
+    """Rows that belong to clips, a different number to each."""
+
+    def __init__(self, rows: Tensor, counts: Sequence[int]) -> None:
+        self.rows = rows
+        self.counts = torch.tensor(counts, device=rows.device)
+        self.starts = self.counts.cumsum(0) - self.counts
+        self.owners = torch.repeat_interleave(self.counts)
+
+    def index(self, clips: Tensor, places: Tensor) -> Tensor:
+        """Row numbers at `places` [batch, n], which run from 0 to 1 through each clip."""
+        counts = self.counts[clips, None]
+        return self.starts[clips, None] + torch.minimum((places * counts).long(), counts - 1)
+
+    def first(self, clips: Tensor, most: int) -> Tensor:
+        """[batch, most, ...]: each clip's rows, or an even choice of them, filled up with PAD."""
+        counts = self.counts[clips, None]
+        slots = torch.arange(most, device=clips.device)
+        rows = self.rows[self.index(clips, (slots + 0.5) / counts.clamp(max=most))]
+        return rows.masked_fill((slots >= counts)[..., None], PAD)
+
+    def means(self, values: Tensor) -> Tensor:
+        """The mean of `values` [rows, size] in each clip."""
+        sums = torch.zeros(len(self.counts), values.shape[1], device=values.device)
+        for owners, part in zip(self.owners.split(50_000), values.split(50_000), strict=True):
+            sums.index_add_(0, owners, part.float())
+        return sums / self.counts.clamp(min=1)[:, None]
+
+
+class Corpus:
+    """Clips with features come first; the rest have captions alone."""
+
+    def __init__(
+        self,
+        captions: Sequence[Sequence[Sequence[int]]],
+        features: Sequence[Mapping[str, NDArray[Any]]],
+        datasets: Sequence[str],
+        vocabulary_size: int,
+        device: torch.device,
+    ) -> None:
+        """`captions` are token ids that close with the end mark. `datasets` names each clip's."""
+        self.device, self.datasets, self.vocabulary_size = device, datasets, vocabulary_size
+        self.seen = len(features)
+        self.features = {
+            name: Ragged(
+                torch.from_numpy(np.concatenate([clip[name] for clip in features])).to(device),
+                [len(clip[name]) for clip in features],
+            )
+            for name in features[0]
+        }
+        flat = [caption for clip in captions for caption in clip]
+        longest = max(map(len, flat))
+        tokens = np.array([[*caption, *[PAD] * (longest - len(caption))] for caption in flat])
+        self.captions = Ragged(torch.from_numpy(tokens).to(device), [len(c) for c in captions])
+        self.rarity, self._ranked = self._rank_captions()
+
+    def _rank_captions(self) -> tuple[Tensor, Tensor]:
+        """Each word's inverse document frequency, and each clip's captions, most informative first.
+
+        A caption is informative if it holds rare words that the clip's other captions hold too.
+        """
+        tokens, owners = self.captions.rows, self.captions.owners
+        ordered, distinct = distinct_words(tokens)
+        pairs = (owners[:, None] * self.vocabulary_size + ordered)[distinct]
+        unique, inverse, uses = pairs.unique(return_inverse=True, return_counts=True)
+        clips_using = torch.bincount(unique % self.vocabulary_size, minlength=self.vocabulary_size)
+        rarity = ((len(self.captions.counts) + 1) / clips_using.clamp(min=1)).log()
+        support = torch.zeros(tokens.shape, device=self.device)
+        support[distinct] = rarity[ordered[distinct]] * (uses[inverse] - 1.0).sqrt()
+        by_score = support.sum(1).argsort(descending=True, stable=True)
+        return rarity, by_score[owners[by_score].argsort(stable=True)]
+
+    def clip_weights(self, dataset_weights: Mapping[str, float]) -> Tensor:
+        by_dataset = {
+            name: next((w for end, w in dataset_weights.items() if name.endswith(end)), 1.0)
+            for name in set(self.datasets)
+        }
+        weights = torch.tensor([by_dataset[name] for name in self.datasets], device=self.device)
+        return weights * self.captions.counts
+
+    def draw_window(self, clips: Tensor, shapes: Mapping[str, Sequence[int]]) -> Tensors:
+        """A random keyframe from each equal part of each clip."""
+        short, width, offset = torch.rand(3, len(clips), 1, device=self.device)
+        span = torch.where(short < _SHORT_SPAN_SHARE, width, 1)
+        jitter = torch.rand(len(clips), max(s[0] for s in shapes.values()), device=self.device)
+        window = {}
+        for name, (count, *_) in shapes.items():
+            places = (torch.arange(count, device=self.device) + jitter[:, :count]) / count
+            rows = self.features[name].index(clips, offset * (1 - span) + span * places)
+            window[name] = self.features[name].rows[rows].float()
+        return window
+
+    def draw_captions(self, clips: Tensor, best_share: Tensor) -> Tensor:
+        """Caption numbers [batch, n], each from that share of its clip's most informative."""
+        return self._ranked[self.captions.index(clips, torch.rand_like(best_share) * best_share)]
+
+    def word_weights(self, captions: Tensor) -> Tensor:
+        """[batch, captions, length] -> tf-idf [batch, vocabulary]."""
+        tokens = captions.flatten(1)
+        counts = torch.zeros(len(tokens), self.vocabulary_size, device=self.device)
+        return counts.scatter_add_(1, tokens.clamp(min=0), (tokens != PAD).float()) * self.rarity

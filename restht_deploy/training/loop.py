@@ -1,0 +1,122 @@
+"""The training loop, which picks up where it was killed."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from restht_deploy.errors import ModelError
+from restht_deploy.files import atomic, digest
+from restht_deploy.models.base import CaptionModel
+from restht_deploy.models.checkpoint import Checkpoint
+from restht_deploy.progress import track
+from restht_deploy.training.batches import Batch, Batches
+from restht_deploy.training.corpus import Corpus
+from restht_deploy.training.objectives import SelfCritical, likelihood_loss
+from restht_deploy.training.recipe import Stage
+from restht_deploy.training.text_space import TextSpace
+
+log = logging.getLogger(__name__)
+
+SAVE_SECONDS = 60.0
+_WARM_UP = 0.05  # of a stage
+_DEFAULT_PASSES, _FEWEST_STEPS = 5, 60
+
+
+def _learning_rate(stage: Stage, step: int, steps: int) -> float:
+    warm = min(1.0, (step + 1) / (_WARM_UP * steps))
+    return stage.learning_rate * warm * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _optimiser(model: CaptionModel, stage: Stage) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1]},
+        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=stage.weight_decay, fused=True)
+
+
+def _has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def fit(
+    checkpoint: Checkpoint,
+    corpus: Corpus,
+    space: TextSpace | None,
+    stages: Sequence[Stage],
+    seed: int,
+    folder: Path,
+) -> None:
+    """Train in place. `folder` holds the state of each stage, from which a later call resumes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    checkpoint.model.to(corpus.device)
+    for number, stage in enumerate(stages, 1):
+        _fit_stage(
+            checkpoint,
+            corpus,
+            space,
+            stage,
+            title=f"Stage {number} of {len(stages)}",
+            seed=digest(seed, number),
+            state_file=folder / f"stage{number}.pt",
+        )
+    checkpoint.model.eval()
+
+
+def _fit_stage(
+    checkpoint: Checkpoint,
+    corpus: Corpus,
+    space: TextSpace | None,
+    stage: Stage,
+    title: str,
+    seed: str,
+    state_file: Path,
+) -> None:
+    model, device = checkpoint.model, corpus.device
+    parts = stage, corpus, space, model, checkpoint.vocabulary
+    batches, optimiser = Batches(*parts), _optimiser(model, stage)
+    objective: Callable[[CaptionModel, Batch], Tensor] = (
+        SelfCritical(*parts)
+        if stage.rewards
+        else partial(likelihood_loss, smoothing=stage.label_smoothing)
+    )
+    passes = _DEFAULT_PASSES * len(corpus.captions.rows) // (stage.clips * stage.captions)
+    steps, done = stage.steps or max(_FEWEST_STEPS, passes), 0
+    if state_file.exists():
+        state = torch.load(state_file, map_location=device, weights_only=True)
+        model.load_state_dict(state["model"])
+        optimiser.load_state_dict(state["optimiser"])
+        done = state["done"]
+        log.info("%s: resuming after step %d of %d", title, done, steps)
+
+    saved, losses = time.monotonic(), []
+    for step in track(range(done, steps), title):
+        # A seed for each step makes a resumed run draw what an unbroken one would.
+        torch.manual_seed(int(digest(seed, step)[:15], 16))
+        batch = batches.draw()
+        with torch.autocast(device.type, torch.bfloat16, enabled=_has_fast_bf16(device)):
+            loss = objective(model, batch)
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for group in optimiser.param_groups:
+            group["lr"] = _learning_rate(stage, step, steps)
+        optimiser.step()
+        losses.append(loss.detach())
+        if step + 1 == steps or time.monotonic() - saved > SAVE_SECONDS:
+            mean = torch.stack(losses).mean().item()
+            if not math.isfinite(mean):
+                raise ModelError(f"{title}: the loss is not finite; lower the learning rate")
+            state = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
+            with atomic(state_file, state_file.with_suffix(".part")) as draft:
+                torch.save(state | {"done": step + 1}, draft)
+            log.info("%s: step %d of %d, loss %.3f", title, step + 1, steps, mean)
+            saved, losses = time.monotonic(), []

@@ -1,0 +1,115 @@
+"""The losses: the likelihood of people's captions, and the reward for the model's own."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+from restht_deploy.models.base import CaptionModel, Tensors
+from restht_deploy.training.batches import Batch
+from restht_deploy.training.cider import Cider, ngrams
+from restht_deploy.training.corpus import PAD, Corpus
+from restht_deploy.training.recipe import Stage
+from restht_deploy.training.text_space import TextSpace
+from restht_deploy.vocabulary import Vocabulary
+
+_MATCH_TEMPERATURE = 0.05
+_MATCH_SCALE = 0.1  # brings a log-probability among thousands of clips to CIDEr's range
+_FAULT_PENALTY = 0.5
+_WORD_PENALTY = 0.05
+
+
+def _teacher_forced(
+    model: CaptionModel, batch: Batch, starts: Tensor, captions: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Each caption's negative log-likelihood [batch, captions], and the model's extra losses."""
+    captions = captions[..., : int((captions != PAD).sum(-1).max())]
+    inputs = torch.cat([starts[..., None], captions[..., :-1].clamp(min=0)], -1)
+    wanted = captions != PAD
+    logits, extra = model(batch.window, inputs, wanted, batch.word_weights)
+    losses = cross_entropy(
+        logits.float(), captions[wanted], reduction="none", label_smoothing=smoothing
+    )
+    return losses.new_zeros(captions.shape).masked_scatter(wanted, losses).sum(-1), extra
+
+
+def likelihood_loss(model: CaptionModel, batch: Batch, smoothing: float) -> Tensor:
+    """Equations 28 and 30, as a mean over words."""
+    losses, extra = _teacher_forced(model.train(), batch, batch.starts, batch.captions, smoothing)
+    return losses.sum() / (batch.captions != PAD).sum() + extra
+
+
+@torch.no_grad()
+def sample_captions(
+    model: CaptionModel, window: Tensors, starts: Tensor, end: int, greedy: bool = False
+) -> Tensor:
+    """One caption for each of `starts` [batch, n] -> [batch, n, max_tokens]"""
+    state = {k: v.repeat_interleave(starts.shape[1], 0) for k, v in model.start(window).items()}
+    tokens = starts.flatten()
+    captions = tokens.new_full((len(tokens), model.settings.max_tokens), PAD)
+    ended = torch.zeros_like(tokens, dtype=torch.bool)
+    for column in captions.T:
+        logits, state = model.step(tokens, state)
+        tokens = logits.argmax(-1) if greedy else logits.float().softmax(-1).multinomial(1)[:, 0]
+        column.copy_(tokens.masked_fill(ended, PAD))
+        ended |= tokens == end
+        if ended.all():
+            break
+    return captions.view(*starts.shape, -1)
+
+
+class SelfCritical:
+    """Policy gradient, with the mean of a clip's other samples as each one's baseline."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        corpus: Corpus,
+        space: TextSpace | None,
+        model: CaptionModel,
+        vocabulary: Vocabulary,
+    ) -> None:
+        self._stage, self._space, self._vocabulary = stage, space, vocabulary
+        self._cider = Cider(corpus.captions, corpus.vocabulary_size)
+        self._anchor = copy.deepcopy(model).eval()
+        rewards, device = stage.rewards, corpus.device
+        self._starts = torch.tensor([vocabulary.starts[style] for style in rewards], device=device)
+        weights = [(r.cider, r.match, r.sight, r.words) for r in rewards.values()]
+        self._weights = torch.tensor(weights, device=device)
+        self._dangling = torch.tensor(sorted(vocabulary.dangling), device=device)
+
+    def __call__(self, model: CaptionModel, batch: Batch) -> Tensor:
+        styles = torch.randint_like(batch.clips, len(self._starts))
+        starts = self._starts[styles, None].expand_as(batch.starts)
+        captions = sample_captions(model.eval(), batch.window, starts, self._vocabulary.end)
+        surprise, extra = _teacher_forced(model, batch, starts, captions)
+        with torch.no_grad():
+            drift = _teacher_forced(self._anchor, batch, starts, captions)[0] - surprise
+            with torch.autocast(captions.device.type, enabled=False):
+                reward = self._reward(batch, captions, styles) - self._stage.drift_penalty * drift
+        return ((reward - reward.mean(1, keepdim=True)) * surprise).mean() + 0.1 * extra
+
+    def _reward(self, batch: Batch, captions: Tensor, styles: Tensor) -> Tensor:
+        cider, match, sight, words = self._weights[styles].T[..., None]
+        surplus = ((captions != PAD).sum(-1) - 1 - words).relu()
+        reward = cider * self._cider(captions, batch.references) - _WORD_PENALTY * surplus
+        if self._space is not None:
+            said = self._space.embed(captions)
+            among_all = (said @ self._space.directions.T / _MATCH_TEMPERATURE).log_softmax(-1)
+            own = among_all.take_along_dim(batch.clips[:, None, None], -1)[..., 0]
+            seen = normalize(self._anchor.standardised(batch.window)["appearance"].mean(1), dim=-1)
+            reward += match * _MATCH_SCALE * own + sight * (said * seen[:, None]).sum(-1)
+        return reward - _FAULT_PENALTY * self._faulty(captions)
+
+    def _faulty(self, captions: Tensor) -> Tensor:
+        """Unfinished or stuttering, which the search would refuse."""
+        before, after = captions[..., :-1], captions[..., 1:]
+        ends = after == self._vocabulary.end
+        unfinished = ~ends.any(-1) | (ends & torch.isin(before, self._dangling)).any(-1)
+        pairs = ngrams(captions, 2, len(self._vocabulary))
+        both_small = torch.isin(captions, self._dangling)
+        pairs[..., :-1][both_small[..., :-1] & both_small[..., 1:]] = PAD
+        pairs = pairs.sort(-1).values
+        repeats = (pairs[..., 1:] == pairs[..., :-1]) & (pairs[..., 1:] != PAD)
+        return unfinished | repeats.any(-1) | ((before == after) & (after != PAD)).any(-1)

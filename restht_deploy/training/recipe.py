@@ -1,0 +1,60 @@
+"""A recipe: the model's settings, its vocabulary, and the stages that train it."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from restht_deploy.errors import DatasetError
+from restht_deploy.records import Record
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Reward(Record):
+    """The weights of what self-critical training asks of one style."""
+
+    cider: NonNegativeFloat = 1.0
+    match: NonNegativeFloat = 0.0  # picks out its clip among all, by their captions
+    sight: NonNegativeFloat = 0.0  # agrees with the pictures
+    words: PositiveInt = 14  # each word beyond these is penalised
+
+
+class Stage(Record):
+    steps: PositiveInt | None = None  # None: about five passes over the captions
+    clips: PositiveInt = 16  # a step
+    captions: PositiveInt = 6  # a clip, drawn from the data or, with rewards, from the model
+    learning_rate: PositiveFloat = 2e-4
+    weight_decay: NonNegativeFloat = 0.05
+    label_smoothing: Share = 0.05
+    feature_noise: NonNegativeFloat = 0.3  # in standard deviations
+    informative_share: Share = 0.35  # of a clip's captions; they teach the detailed style
+    datasets: dict[str, NonNegativeFloat] = {}  # end of a dataset's path -> its weight; 1 if unsaid
+    imagined_share: Share = 0.0  # of clips, whose features are made up from their captions
+    donors: NonNegativeInt = 0  # similar clips that may lend their features; 0: any clip
+    emphasis: Share = 0.0  # imagine the drawn captions (1), or all of the clip's (0)
+    rewards: dict[Literal["brief", "detailed"], Reward] = {}  # any: self-critical training
+    drift_penalty: NonNegativeFloat = 0.02  # for each nat of divergence from the stage's start
+
+    @property
+    def needs_text_embeddings(self) -> bool:
+        return self.imagined_share > 0 or any(r.match or r.sight for r in self.rewards.values())
+
+
+class Recipe(Record):
+    model: dict[str, Any] = {}  # fields of Settings
+    vocabulary: Literal["words", "gpt2"] = "words"
+    min_clips: PositiveInt = 1  # a word used of fewer clips is left out, with its captions
+    exclude: Path | None = None  # a list of words and phrases, relative to the recipe
+    stages: list[Stage] = Field(default=[Stage()], min_length=1)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            values = tomllib.loads(path.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise DatasetError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        if isinstance(values.get("exclude"), str):
+            values["exclude"] = path.parent / values["exclude"]
+        return cls.read(values, path, DatasetError)

@@ -1,0 +1,69 @@
+"""A frame with its time, converted only as far as it is looked at."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from restht_deploy.errors import VideoError
+from restht_deploy.video.pictures import Picture, Scaler
+
+MAX_PIXELS = 8192 * 8192  # twice 8K
+THUMBNAIL_SIDE = 32
+DEFAULT_PERIOD = 1 / 25  # seconds a frame, where a source does not say
+
+Thumbnail = NDArray[np.float32]  # [32, 32, 3], levels of 0 to 255
+
+_BLANK_CONTRAST = 12  # levels from the frame's mean colour
+_BLANK_SPECKS = 6  # values of a thumbnail that may stand out in a blank frame
+
+
+@dataclass
+class Frame:
+    time: float  # seconds, as a player shows them
+    duration: float
+    source: av.VideoFrame
+    scaler: Scaler
+    received: float = 0.0  # time.monotonic() when a live source delivered it
+    after_break: bool = False  # the first frame after a live source came back
+
+    def picture(self, size: int) -> Picture:
+        """Squeezed to a square, as encoders are trained: the pixels' own shape does not matter."""
+        return self.scaler(self.source, size, size, "BILINEAR")
+
+    @cached_property
+    def thumbnail(self) -> Thumbnail:
+        # Averaging 3 x 3 point samples a cell costs the same for every frame size.
+        points = self.scaler(self.source, 3 * THUMBNAIL_SIDE, 3 * THUMBNAIL_SIDE, "POINT")
+        rows = points[0::3].astype(np.float32) + points[1::3] + points[2::3]
+        return (rows[:, 0::3] + rows[:, 1::3] + rows[:, 2::3]) / np.float32(9)
+
+    @cached_property
+    def blank(self) -> bool:
+        """Black, faded out or one flat colour."""
+        channels = self.thumbnail.reshape(-1, 3).T.copy()
+        spread = np.abs(channels - channels.mean(1, keepdims=True))
+        return int(np.count_nonzero(spread > _BLANK_CONTRAST)) <= _BLANK_SPECKS
+
+
+def check_size(name: str, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError(f"{name}: frames of {width}x{height} are over the limit of 8192x8192")
+
+
+def from_arrays(timed: Iterable[tuple[float, Picture]]) -> Iterator[Frame]:
+    """(seconds, RGB array) pairs as frames."""
+    scaler = Scaler()
+    for seconds, pixels in timed:
+        array = np.array(pixels, order="C")  # a copy: callers reuse their buffers
+        if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+            raise VideoError(
+                "a frame must be uint8 RGB of shape (height, width, 3), "
+                f"not {array.dtype} of shape {array.shape}"
+            )
+        check_size("frames in memory", array.shape[1], array.shape[0])
+        source = av.VideoFrame.from_numpy_buffer(array, "rgb24")
+        yield Frame(float(seconds), DEFAULT_PERIOD, source, scaler)
