@@ -1,0 +1,30 @@
+"""Captions and subtitles for what is seen in a video."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from restht_deploy.errors import ResthtError
+
+if TYPE_CHECKING:
+    from restht_deploy.captioner import Captioner
+    from restht_deploy.live import LiveCaption
+    from restht_deploy.search import Caption
+    from restht_deploy.subtitles.timing import Cue
+    from restht_deploy.video.camera import Camera
+
+__all__ = ["Camera", "Caption", "Captioner", "Cue", "LiveCaption", "ResthtError"]
+
+# Imported on first use, so that `--help` does not wait for onnxruntime and FFmpeg.
+_HOMES = {
+    "Camera": "video.camera",
+    "Caption": "search",
+    "Captioner": "captioner",
+    "Cue": "subtitles.timing",
+    "LiveCaption": "live",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -39,7 +39,12 @@ def atomic(destination: Path, draft: Path | None = None) -> Iterator[Path]:
         for path in draft.iterdir() if draft.is_dir() else [draft]:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        draft.replace(destination)
+        if draft.is_dir() and destination.is_dir():  # a rename cannot replace a folder
+            old = destination.replace(draft.with_suffix(".old"))
+            draft.replace(destination)
+            remove(old)
+        else:
+            draft.replace(destination)
     finally:
         remove(draft)
 

@@ -13,3 +13,10 @@ _AUXILIARIES = frozenset({"is", "are", "was", "were", "be", "being", "has", "hav
 
 # A sentence that stops at one of these is unfinished.
 DANGLING = DETERMINERS | CONJUNCTIONS | PREPOSITIONS | _AUXILIARIES | {"wearing", "holding", "next"}
+
+_SAME_WORDING = 0.7  # the share of their telling words that two sentences have in common
+
+
+def says_the_same(first: str, second: str) -> bool:
+    ours, theirs = (set(text.lower().split()) - DANGLING for text in (first, second))
+    return len(ours & theirs) >= _SAME_WORDING * len(ours | theirs)

@@ -36,3 +36,10 @@ def read_tensors(model: Pretrained, names: Iterable[str]) -> dict[str, NDArray[A
 
     with safe_open(download(model, "model.safetensors"), "np") as file:
         return {name: file.get_tensor(name) for name in names}
+
+
+def tensor_names(model: Pretrained) -> list[str]:
+    from safetensors import safe_open
+
+    with safe_open(download(model, "model.safetensors"), "np") as file:
+        return list(file.keys())

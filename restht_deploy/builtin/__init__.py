@@ -1,7 +1,47 @@
-"""The built-in model: one copy of its weights, and graphs that name them."""
+"""The built-in model: one copy of its weights, and graphs that only name them."""
 
+import logging
+import shutil
 from pathlib import Path
+
+from restht_deploy import bundle
+from restht_deploy.files import cached, digest, sha256
+
+log = logging.getLogger(__name__)
 
 FOLDER = Path(__file__).parent
 WEIGHTS = FOLDER / "weights.safetensors"
-TOKENIZER = FOLDER / "tokenizer.json"
+TOKENIZER = FOLDER / bundle.TOKENIZER
+MANIFEST = FOLDER / bundle.MANIFEST  # its hashes are those of the graphs with their weights in
+WEIGHT_PREFIX = "model."  # in a graph, before a tensor's name in the checkpoint
+
+
+def prepared_folder() -> Path:
+    """The built-in model as an ordinary bundle in the cache."""
+    return cached(f"bundles/builtin-{digest(MANIFEST.read_text('utf-8'))}", _assemble)
+
+
+def _assemble(folder: Path) -> None:
+    import onnx
+
+    from restht_deploy.hub import SIGLIP, read_tensors
+    from restht_deploy.progress import track
+    from restht_deploy.weights import load_packed
+
+    log.info("First use: fetching %s (1.5 GB, once) and preparing the model", SIGLIP.repository)
+    folder.mkdir()
+    manifest = bundle.Manifest.model_validate_json(MANIFEST.read_bytes())
+    own = {WEIGHT_PREFIX + name: array for name, array in load_packed(WEIGHTS)[0].items()}
+    graphs = {}
+    for name in track(list(manifest.graphs), "Preparing the model"):
+        model = onnx.load(FOLDER / f"{name}.onnx", load_external_data=False)
+        hollow = [t for t in model.graph.initializer if t.data_location == t.EXTERNAL]
+        from_hub = name == bundle.FRAME_ENCODER
+        arrays = read_tensors(SIGLIP, [tensor.name for tensor in hollow]) if from_hub else own
+        for tensor in hollow:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(arrays[tensor.name], tensor.name))
+        file = folder / f"{name}.onnx"
+        onnx.save(model, file)
+        graphs[name] = manifest.graphs[name].model_copy(update={"sha256": sha256(file)})
+    shutil.copyfile(TOKENIZER, folder / bundle.TOKENIZER)
+    manifest.model_copy(update={"graphs": graphs}).write(folder)

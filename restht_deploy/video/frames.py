@@ -1,6 +1,7 @@
 """A frame with its time, converted only as far as it is looked at."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from restht_deploy.errors import VideoError
+from restht_deploy.spreading import spread
 from restht_deploy.video.pictures import Picture, Scaler
 
 MAX_PIXELS = 8192 * 8192  # twice 8K
@@ -29,10 +31,28 @@ class Frame:
     scaler: Scaler
     received: float = 0.0  # time.monotonic() when a live source delivered it
     after_break: bool = False  # the first frame after a live source came back
+    run: tuple[av.VideoFrame, ...] = ()  # the frames that lead up to it; see `with_runs`
 
-    def picture(self, size: int) -> Picture:
-        """Squeezed to a square, as encoders are trained: the pixels' own shape does not matter."""
-        return self.scaler(self.source, size, size, "BILINEAR")
+    @property
+    def end(self) -> float:
+        return self.time + self.duration
+
+    def picture(self, shape: Sequence[int]) -> Picture:
+        """Squeezed to `shape`, as encoders are trained, so the pixels' own shape does not matter.
+
+        A shape of (frames, height, width, 3) gives the run that ends with this frame.
+        """
+        *length, height, width, _ = shape
+        if not length:
+            return self.scaler(self.source, width, height, "BILINEAR")
+        run = spread(self.run, length[0])
+        return np.stack([self.scaler(source, width, height, "BILINEAR") for source in run])
+
+    @property
+    def aspect(self) -> float:
+        """Width over height, as shown."""
+        stored = self.source.width * self.scaler.pixel_aspect / self.source.height
+        return 1 / stored if self.source.rotation % 180 else stored
 
     @cached_property
     def thumbnail(self) -> Thumbnail:
@@ -49,12 +69,21 @@ class Frame:
         return int(np.count_nonzero(spread > _BLANK_CONTRAST)) <= _BLANK_SPECKS
 
 
+def with_runs(frames: Iterable[Frame], picture_shape: Sequence[int]) -> Iterator[Frame]:
+    """Attach the frames before each, if the encoder sees motion."""
+    run: deque[av.VideoFrame] = deque(maxlen=picture_shape[0] if len(picture_shape) > 3 else 0)
+    for frame in frames:
+        run.append(frame.source)
+        frame.run = tuple(run)
+        yield frame
+
+
 def check_size(name: str, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise VideoError(f"{name}: frames of {width}x{height} are over the limit of 8192x8192")
 
 
-def from_arrays(timed: Iterable[tuple[float, Picture]]) -> Iterator[Frame]:
+def from_arrays(timed: Iterable[tuple[float, Picture]]) -> Generator[Frame, None, None]:
     """(seconds, RGB array) pairs as frames."""
     scaler = Scaler()
     for seconds, pixels in timed:

@@ -53,7 +53,8 @@ def _upright(picture: Picture, frame: av.VideoFrame) -> Picture:
 class Scaler:
     """Converts the frames of one source, keeping FFmpeg's set-up from one frame to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, pixel_aspect: float = 1.0) -> None:
+        self.pixel_aspect = pixel_aspect
         self._reformatters: dict[tuple[int, int], VideoReformatter] = {}
 
     def __call__(self, frame: av.VideoFrame, width: int, height: int, method: str) -> Picture:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -10,12 +11,14 @@ import av
 
 from restht_deploy.errors import VideoError
 from restht_deploy.files import StrPath
+from restht_deploy.urls import is_url, without_secrets
 from restht_deploy.video.frames import DEFAULT_PERIOD, MAX_PIXELS, Frame, check_size
 from restht_deploy.video.pictures import Scaler
 
 log = logging.getLogger(__name__)
 
 _CLOCK_JUMP = 10  # seconds; in a broadcast format a larger step is a new clock, as in ffmpeg
+_INSTANT = 1e-6  # seconds; less is rounding
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg draws text files as video
 _PLAUSIBLE_RATES = (0.01, 480)  # outside these, the "rate" is only the container's time unit
 
@@ -51,6 +54,8 @@ class Video:
 
     @classmethod
     def open(cls, path: StrPath, threads: int = 0) -> Self:
+        if is_url(path):
+            raise VideoError(f"{without_secrets(str(path))}: a URL is a stream; use `caption`")
         file = Path(path)
         if not file.is_file():
             raise VideoError(f"{file}: {'not a file' if file.exists() else 'no such file'}")
@@ -87,22 +92,32 @@ class Video:
             return self._stream.duration * self._tick
         return self._container.duration / av.time_base if self._container.duration else None
 
+    @property
+    def is_endless(self) -> bool:
+        """A broadcast states neither a duration nor a size."""
+        return not self.claimed_duration and self._container.size <= 0
+
     def frames(self, start: float = 0, end: float = math.inf) -> Iterator[Frame]:
         """The frames on screen from `start` until `end`, in seconds."""
-        shown_until = None
+        previous = None  # a frame stays on screen until the next, whatever its stated duration
         for frame in self._decode(self._packets_from(start)):
+            if previous and previous.time < start < frame.time - _INSTANT:
+                yield _during(previous, start, min(frame.time, end))
+            elif previous and previous.end + _INSTANT < end <= frame.time:
+                yield _during(previous, previous.end, end)
             if frame.time >= end:
                 break
-            if frame.time + frame.duration > start + 1e-6:
-                shown_until = min(frame.time + frame.duration, end)
-                frame.time = max(frame.time, start)
-                frame.duration = shown_until - frame.time
+            if frame.time >= start - _INSTANT:
+                frame.time, frame.duration = max(frame.time, start), min(frame.end, end) - frame.time
                 yield frame
+            previous = frame
         else:
-            if shown_until is None:
+            if previous is None or previous.end <= start:
                 after = f" after {start:g} s" if start else ""
                 raise VideoError(f"{self.name}: no frame could be read{after}")
-            self._warn_if_cut_short(shown_until)
+            if previous.time < start:
+                yield _during(previous, start, min(previous.end, end))
+            self._warn_if_cut_short(previous.end)
         if self._refused:
             log.warning("%s: skipped %d damaged packets", self.name, self._refused)
 
@@ -162,7 +177,7 @@ class Video:
         yield from packets
 
     def _decode(self, packets: Iterable[TimedPacket]) -> Iterator[Frame]:
-        scaler = Scaler()
+        scaler = Scaler(float(self._stream.sample_aspect_ratio or 1))
         previous = None
         for packet_time, decoded in self._decoded(packets):
             check_size(self.name, decoded.width, decoded.height)
@@ -171,14 +186,11 @@ class Video:
             if previous is None:
                 time = max(0, packet_time if time is None else time)
             elif time is None:
-                time = previous.time + self.frame_period
-            elif time <= previous.time:
+                time = previous + self.frame_period
+            elif time <= previous:
                 continue  # a player drops a frame that is late
-            frame = Frame(time, decoded.duration * self._tick or self.frame_period, decoded, scaler)
-            if previous is not None and time - previous.time > previous.duration:
-                previous.duration = time - previous.time
-            yield frame
-            previous = frame
+            yield Frame(time, decoded.duration * self._tick or self.frame_period, decoded, scaler)
+            previous = time
 
     def _decoded(self, packets: Iterable[TimedPacket]) -> Iterator[tuple[float, av.VideoFrame]]:
         """Pictures, each with the time of the first packet."""
@@ -197,6 +209,10 @@ class Video:
 
     def _seconds(self, stamp: int) -> float:
         return stamp * self._tick - self._origin
+
+
+def _during(frame: Frame, start: float, end: float) -> Frame:
+    return replace(frame, time=start, duration=end - start)
 
 
 def _cause(error: av.FFmpegError) -> str:

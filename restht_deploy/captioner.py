@@ -1,0 +1,135 @@
+"""The public way in: one loaded model, and what can be asked of it."""
+
+import math
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from restht_deploy import live
+from restht_deploy.bundle import Bundle
+from restht_deploy.engines.selection import Choice
+from restht_deploy.errors import VideoError
+from restht_deploy.features import Features, checked, is_feature_file, joined, read_features
+from restht_deploy.files import StrPath
+from restht_deploy.runtime import DEFAULT_BEAMS, Runtime
+from restht_deploy.search import Caption
+from restht_deploy.subtitles.scenes import Scene, split_scenes
+from restht_deploy.subtitles.timing import Cue, time_cues
+from restht_deploy.video.frames import Frame, from_arrays
+from restht_deploy.video.keyframes import Keyframe, watch
+from restht_deploy.video.pictures import Picture
+from restht_deploy.video.reader import Video
+from restht_deploy.video.sampling import sample_pictures
+from restht_deploy.video.sources import LiveSource, live_frames
+
+_KEYFRAME_INTERVAL = 1.0  # seconds, in a file
+
+
+class Captioner:
+    """Describes what is seen in video. Loading takes a moment, so make one and keep it."""
+
+    def __init__(
+        self,
+        model: StrPath | None = None,
+        backend: str = "auto",
+        style: str | None = None,
+        *,
+        precision: str = "auto",
+        threads: int = 0,
+        gpu: int = 0,
+        beams: int = DEFAULT_BEAMS,
+    ) -> None:
+        self._threads = threads
+        choice = Choice(backend, precision, threads, gpu)
+        self.runtime = Runtime(Bundle.open(model), choice, style, beams)
+
+    @property
+    def backend(self) -> str:
+        """The device and precision in use, as in "cpu int8"."""
+        return self.runtime.backend.name
+
+    def describe(self, clip: StrPath | Iterable[Picture] | Features) -> Caption | None:
+        """One sentence for a whole clip, or None if there is nothing to see.
+
+        `clip` is a file, one or more RGB arrays, or precomputed features (a mapping or a .npz).
+        """
+        features = self._features(clip)
+        return next(self.runtime.sentences(features), None) if features else None
+
+    def cues(
+        self,
+        video: StrPath,
+        start: float = 0.0,
+        end: float = math.inf,
+        min_confidence: float = 0.0,
+    ) -> Iterator[Cue]:
+        """Subtitles for a file, found as they are asked for. Times are seconds."""
+        return (cue for cue, _ in self.scenes(video, start, end, min_confidence))
+
+    def stream(
+        self, source: LiveSource, duration: float = math.inf
+    ) -> Generator[live.LiveCaption, None, None]:
+        """A caption whenever the scene is new.
+
+        `source` is a camera's index, a URL, "-" for standard input, a file, or an iterable of
+        (seconds, RGB array). Closing the generator frees the source.
+        """
+        with closing(self.updates(source, duration)) as updates:
+            yield from (update.caption for update in updates if update.caption)
+
+    def scenes(
+        self,
+        video: StrPath,
+        start: float,
+        end: float,
+        min_confidence: float,
+        progress: Callable[[float], object] = float,
+    ) -> Iterator[tuple[Cue, Scene]]:
+        """`cues`, each with its keyframes. `progress` is told what share of the work is done."""
+        if not 0 <= start < end:
+            raise VideoError(f"{video}: the start must be zero or more, and before the end")
+        shape, slots = self.runtime.picture_shape, self.runtime.keyframes
+        with Video.open(video, self._threads) as opened:
+            length = min(end, opened.claimed_duration or math.inf) - start
+
+            def frames() -> Iterator[Frame]:
+                for frame in opened.frames(start, end):
+                    progress((frame.time - start) / max(length, 1e-3))
+                    yield frame
+
+            moments = watch(frames(), self.runtime.encode, shape, _KEYFRAME_INTERVAL)
+            for cue, scene in time_cues(
+                split_scenes(moments),
+                lambda scene: self._sentences(scene.window(slots)),
+                opened.frame_period,
+            ):
+                if cue.confidence >= min_confidence:
+                    yield cue, scene
+
+    def updates(self, source: LiveSource, duration: float) -> Generator[live.Update, None, None]:
+        """`stream`, with an item for every frame that was looked at."""
+        shape = self.runtime.picture_shape
+        with closing(live_frames(source, duration, self._threads)) as frames:
+            moments = watch(frames, self.runtime.encode, shape, live.KEYFRAME_INTERVAL)
+            yield from live.follow(moments, self._sentences, self.runtime.keyframes)
+
+    def _sentences(self, window: Sequence[Keyframe]) -> Iterator[Caption]:
+        return self.runtime.sentences(joined([keyframe.features for keyframe in window]))
+
+    def _features(self, clip: StrPath | Iterable[Picture] | Features) -> Features | None:
+        runtime = self.runtime
+        if isinstance(clip, Mapping):
+            return checked(clip, runtime.window, "features")
+        if not isinstance(clip, str | os.PathLike):
+            arrays = [clip] if isinstance(clip, np.ndarray) and clip.ndim == 3 else clip
+            frames = from_arrays(enumerate(arrays))
+            pictures = sample_pictures(frames, runtime.keyframes, runtime.picture_shape)
+        elif is_feature_file(Path(clip)):
+            return checked(read_features(Path(clip)), runtime.window, clip)
+        else:
+            with Video.open(clip, self._threads) as video:
+                pictures = sample_pictures(video.frames(), runtime.keyframes, runtime.picture_shape)
+        return joined([runtime.encode(picture) for picture in pictures]) if pictures else None

@@ -1,0 +1,60 @@
+"""Seeded inputs on which two implementations of a model are compared."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restht_deploy.spreading import spread
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def pictures(count: int, shape: Sequence[int]) -> NDArray[np.uint8]:
+    """Shaded ellipses on a gradient: more like a photograph than noise is."""
+    random = np.random.default_rng(0)
+    y, x = np.mgrid[0 : 1 : shape[-3] * 1j, 0 : 1 : shape[-2] * 1j]  # type: ignore[misc]
+    scenes = []
+    for _ in range(count):
+        scene = y[..., None] * random.random(3) + (1 - y[..., None]) * random.random(3)
+        for left, top, width, height in random.uniform(0.1, 0.9, (6, 4)):
+            distance = ((x - left) * 3 / width) ** 2 + ((y - top) * 3 / height) ** 2
+            shaded = random.random(3) * (1 - distance[..., None] / 2)
+            scene = np.where(distance[..., None] < 1, shaded, scene)
+        scenes.append(np.broadcast_to(255 * scene, shape))
+    return np.array(scenes).astype(np.uint8)
+
+
+def windows(count: int, shapes: Mapping[str, Sequence[int]], keyframes: Arrays | None) -> Arrays:
+    """Windows that mix the given keyframes' features, or hold random ones if there are none."""
+    random = np.random.default_rng(0)
+    window = {}
+    for name, shape in shapes.items():
+        if keyframes is None:
+            values = random.random((count, *shape), np.float32)
+            window[name] = np.sort(values) if name == "boxes" else values
+        else:
+            rows = np.array(spread((0, 0, 1), shape[0])) + np.arange(count)[:, None]
+            window[name] = keyframes[name][rows % len(keyframes[name])]
+    return window
+
+
+def steps(batch: int, vocabulary_size: int) -> list[Arrays]:
+    """Three decoder steps, in which the beams change places."""
+    random = np.random.default_rng(0)
+    return [
+        {
+            "tokens": random.integers(min(vocabulary_size, 300), size=batch, dtype=np.int32),
+            "parents": np.roll(np.arange(batch, dtype=np.int32), step),
+        }
+        for step in range(3)
+    ]
+
+
+def cosines(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.float64]:
+    """One for each row of the batch. NaN counts as 0, and two rows of zeros as 1."""
+    a, b = (array.reshape(len(array), -1).astype(np.float64) for array in (ours, theirs))
+    lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    with np.errstate(invalid="ignore"):
+        return np.where((a == b).all(1), 1, np.nan_to_num((a * b).sum(1) / lengths))

@@ -1,0 +1,124 @@
+"""ONNX -> TensorRT engines, by one path for `tensorrt` 10 and 11 and for `tensorrt-rtx`."""
+
+import importlib
+import importlib.util
+import json
+import platform
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from restht_deploy.bundle import DECODER, Bundle, Port
+from restht_deploy.engines.base import MAX_BATCH
+from restht_deploy.engines.gpu import Gpu, find_gpu
+from restht_deploy.engines.precision import CONVERSION_VERSION, Precision, graph_file
+from restht_deploy.errors import BackendError
+from restht_deploy.files import cached, digest
+from restht_deploy.progress import bar
+
+FLAVOURS = ("tensorrt", "tensorrt_rtx")  # module names, in order of preference
+_USUAL_BEAMS = 3
+_FIXED_BATCH_WARNING = "not self-consistent"
+
+
+def installed_flavour() -> str:
+    for flavour in FLAVOURS:
+        if importlib.util.find_spec(flavour):
+            return flavour
+    raise BackendError(
+        "TensorRT is not installed: pip install '.[tensorrt]', or '.[tensorrt-rtx]' for an RTX card"
+    )
+
+
+class TensorRt:
+    """The installed TensorRT, and the GPU that its engines are for."""
+
+    def __init__(self, gpu_index: int = 0) -> None:
+        self.flavour = installed_flavour()
+        self.is_rtx = self.flavour == "tensorrt_rtx"
+        self.gpu: Gpu | None = None
+        try:
+            self.gpu = find_gpu(gpu_index, self.flavour.replace("_", "-"))
+            self.gpu.make_current()
+        except BackendError:
+            if not self.is_rtx or gpu_index:  # only tensorrt-rtx builds with no GPU
+                raise
+        try:
+            self.api: Any = importlib.import_module(self.flavour)
+        except (ImportError, OSError) as error:
+            raise BackendError(f"{self.flavour} cannot be imported: {error}") from error
+        self.messages: list[str] = []
+
+    @cached_property
+    def logger(self) -> Any:
+        """TensorRT's calls fail by returning None or False, and tell only the logger why."""
+        api, messages = self.api, self.messages
+
+        class Logger(api.ILogger):  # type: ignore[misc, name-defined]
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(api.ILogger.WARNING):
+                    messages.append(message)
+
+        _LOGGERS.append(Logger())
+        return _LOGGERS[-1]
+
+    def failure(self, what: str) -> BackendError:
+        return BackendError(f"{what}: {' '.join(self.messages[-3:]) or 'TensorRT gave no reason'}")
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What an engine is tied to."""
+        return {
+            "flavour": self.flavour,
+            "version": self.api.__version__,
+            "system": f"{platform.system()} {platform.machine()}",
+            "gpu": f"{self.gpu.name} {self.gpu.capability}" if self.gpu else "any RTX",
+        }
+
+    def engine_file(self, bundle: Bundle, graph: str, precision: Precision) -> Path:
+        """The cached engine. Its facts are beside it, as GRAPH.engine.json."""
+        described = bundle.manifest.graphs[graph]
+        facts = self.facts | {"precision": precision, "onnx_sha256": described.sha256}
+
+        def make(folder: Path) -> None:
+            source = graph_file(bundle, graph, precision)
+            with bar(f"Building {graph}.engine", None):
+                engine = self.build(source, described.inputs, _USUAL_BEAMS if graph == DECODER else 1)
+            folder.mkdir()
+            (folder / f"{graph}.engine").write_bytes(engine)
+            (folder / f"{graph}.engine.json").write_text(json.dumps(facts, indent=1), "utf-8")
+
+        key = digest(facts, CONVERSION_VERSION, MAX_BATCH)
+        return cached(f"engines/{graph}-{key}", make) / f"{graph}.engine"
+
+    def build(self, source: Path, inputs: Mapping[str, Port], usual_batch: int = 1) -> bytes:
+        api = self.api
+        self.messages.clear()
+        builder = api.Builder(self.logger)
+        network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = api.OnnxParser(network, self.logger)
+        if not parser.parse_from_file(str(source)):
+            errors = (parser.get_error(index) for index in range(parser.num_errors))
+            self.messages += [f"{error.node_operator()}: {error.desc()}" for error in errors][:3]
+            raise self.failure(f"TensorRT cannot read {source.name}")
+        fixed_batch = f"{source.name} has a batch size baked in; export it with a dynamic batch"
+        if any(network.get_input(index).shape[0] != -1 for index in range(network.num_inputs)):
+            raise BackendError(fixed_batch)
+
+        profile, config = builder.create_optimization_profile(), builder.create_builder_config()
+        for name, port in inputs.items():
+            profile.set_shape(name, *((size, *port.shape) for size in (1, usual_batch, MAX_BATCH)))
+        config.add_optimization_profile(profile)
+        if self.is_rtx and self.gpu:
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(api.ComputeCapability.CURRENT, 0)
+        engine = builder.build_serialized_network(network, config)
+        if any(_FIXED_BATCH_WARNING in message for message in self.messages):
+            raise BackendError(fixed_batch)  # it would build, and fail at any other batch size
+        if engine is None:
+            raise self.failure(f"TensorRT cannot build {source.name}")
+        return bytes(engine)
+
+
+_LOGGERS: list[Any] = []  # TensorRT keeps a bare pointer to a logger, for the life of the process

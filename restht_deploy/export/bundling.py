@@ -1,0 +1,75 @@
+"""Checkpoint -> bundle."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import onnx
+
+from restht_deploy import bundle
+from restht_deploy.bundle import Bundle, Manifest
+from restht_deploy.errors import ModelError, OutputError
+from restht_deploy.export.graphs import check_portable, describe, frame_encoder_graph, head_graphs
+from restht_deploy.export.parity import TOLERANCE, Difference, differences
+from restht_deploy.files import atomic, sha256
+from restht_deploy.models.checkpoint import Checkpoint
+from restht_deploy.models.extractors import FEATURE_SETS, frame_encoder
+from restht_deploy.progress import bar
+
+_GRAPHS = (bundle.FRAME_ENCODER, bundle.LOCAL_ENCODER, bundle.DECODER)
+_OWN_FILES = {bundle.MANIFEST, bundle.TOKENIZER, *(f"{graph}.onnx" for graph in _GRAPHS)}
+
+
+def write_graphs(folder: Path, graphs: Mapping[str, onnx.ModelProto]) -> dict[str, bundle.Graph]:
+    described = {}
+    for name, model in graphs.items():
+        check_portable(name, model)
+        onnx.save(model, folder / f"{name}.onnx")
+        described[name] = describe(model, sha256(folder / f"{name}.onnx"))
+    return described
+
+
+def _check_destination(destination: Path, overwrite: bool) -> None:
+    if destination.is_file():
+        raise OutputError(f"cannot write {destination}: it is a file, and a bundle is a folder")
+    present = {file.name for file in destination.iterdir()} if destination.exists() else set()
+    if others := sorted(present - _OWN_FILES):
+        raise OutputError(f"{destination} holds other files ({others[0]}); choose a new folder")
+    if present and not overwrite:
+        raise OutputError(f"{destination} exists; pass --overwrite to replace it")
+
+
+def export_bundle(
+    checkpoint: Checkpoint,
+    destination: Path,
+    overwrite: bool = False,
+    report: Callable[[list[Difference]], object] = len,
+) -> Bundle:
+    """Nothing is written under `destination` unless every graph agrees with PyTorch."""
+    destination = destination.resolve()
+    _check_destination(destination, overwrite)
+    model, settings = checkpoint.model.eval(), checkpoint.model.settings
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(destination) as folder, bar("Exporting", None):
+        folder.mkdir()
+        graphs, network = {}, None
+        if settings.features in FEATURE_SETS:
+            network = frame_encoder(settings.features, settings.regions)
+            graphs[bundle.FRAME_ENCODER] = frame_encoder_graph(
+                network, FEATURE_SETS[settings.features]
+            )
+        graphs[bundle.LOCAL_ENCODER], graphs[bundle.DECODER] = head_graphs(model)
+        (folder / bundle.TOKENIZER).write_text(checkpoint.vocabulary.json, "utf-8", newline="\n")
+        manifest = Manifest(
+            architecture=settings.architecture,
+            features=settings.features,
+            max_tokens=settings.max_tokens,
+            tokenizer_sha256=sha256(folder / bundle.TOKENIZER),
+            graphs=write_graphs(folder, graphs),
+        )
+        manifest.write(folder)
+        del graphs  # as large as the weights
+        rows = sorted(differences(Bundle(folder, manifest), model, network))
+        report(rows)
+        if failed := [row.graph for row in rows if not row.passed]:
+            raise ModelError(f"{failed[0]} differs from PyTorch by more than {TOLERANCE:g}")
+    return Bundle(destination, manifest)

@@ -1,0 +1,56 @@
+"""A clip's features: named arrays with a row for each keyframe."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restht_deploy.errors import DatasetError
+
+Features = dict[str, NDArray[Any]]
+
+SUFFIX = ".npz"
+
+
+def is_feature_file(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX
+
+
+def joined(keyframes: Sequence[Features]) -> Features:
+    return {name: np.concatenate([frame[name] for frame in keyframes]) for name in keyframes[0]}
+
+
+def read_features(path: Path) -> Features:
+    try:
+        with np.load(path) as file:
+            return dict(file)
+    except (OSError, ValueError, EOFError, TypeError, BadZipFile) as error:
+        raise DatasetError(f"{path}: not a NumPy .npz file of plain arrays") from error
+
+
+def checked(
+    features: Mapping[str, NDArray[Any]], window: Mapping[str, Sequence[int]], source: object
+) -> Features:
+    """The arrays that `window` names, in float32, with boxes as shares of the frame."""
+    arrays = {}
+    for name, (_, *row) in window.items():
+        if name not in features:
+            raise DatasetError(f"{source}: no array {name!r}; the model needs {', '.join(window)}")
+        array = np.asarray(features[name])
+        if list(array.shape[1:]) != row or not array.size:
+            wanted = ", ".join(map(str, ["keyframes", *row]))
+            raise DatasetError(f"{source}: {name} has shape {array.shape}, not ({wanted})")
+        if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+            raise DatasetError(f"{source}: {name} holds values that are not finite numbers")
+        arrays[name] = array.astype(np.float32)
+    if "boxes" in arrays:
+        boxes = arrays["boxes"]
+        if len(boxes) != len(arrays["regions"]):
+            raise DatasetError(f"{source}: boxes and regions differ in their number of keyframes")
+        if (boxes[..., 2:] < boxes[..., :2]).any():
+            raise DatasetError(f"{source}: boxes must be left, top, right, bottom")
+        boxes /= max(1.0, boxes.max())  # the model uses only ratios of areas, so pixels will do
+    return arrays

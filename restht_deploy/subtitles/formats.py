@@ -1,0 +1,54 @@
+"""Cues as SRT, WebVTT and JSON text, and times as people type them."""
+
+import html
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+
+from restht_deploy.subtitles.lines import wrap
+from restht_deploy.subtitles.timing import Cue
+
+HEADERS = {"srt": "", "vtt": "WEBVTT\n\n"}
+
+# SRT has no escapes, so what players take for markup becomes a character that looks like it.
+_SRT_LOOKALIKES = str.maketrans("<>{}\\", "\u2039\u203a\uff5b\uff5d\uff3c")
+_TIME = re.compile(r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]?\d(?!\d)))?(\d+(?:[.,]\d*)?|[.,]\d+)")
+
+
+def parse_time(text: str) -> float:
+    """Seconds from 90, 1:30 or 00:01:30,5."""
+    match = _TIME.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{text!r} is not a time; write 90, 1:30 or 00:01:30,5")
+    hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in match.groups())
+    return 3600 * hours + 60 * minutes + seconds
+
+
+def clock(seconds: float, decimal_mark: str = ".") -> str:
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{milliseconds:03}"
+
+
+def block(cue: Cue, number: int, kind: str) -> str:
+    """One cue of an "srt" or "vtt" file."""
+    printable = "".join(c if c.isprintable() else " " for c in cue.text)
+    text = "\n".join(wrap(printable) or [" ".join(printable.split())])
+    if kind == "vtt":
+        return f"{clock(cue.start)} --> {clock(cue.end)}\n{html.escape(text, quote=False)}\n\n"
+    times = f"{clock(cue.start, ',')} --> {clock(cue.end, ',')}"
+    return f"{number}\n{times}\n{text.translate(_SRT_LOOKALIKES)}\n\n"
+
+
+def render(cues: Iterable[Cue], kind: str) -> Iterator[str]:
+    """The file in pieces, each as soon as its cue is known."""
+    if kind != "json":
+        yield HEADERS[kind]
+        yield from (block(cue, number, kind) for number, cue in enumerate(cues, 1))
+        return
+    opening = "["
+    for cue in cues:
+        fields = asdict(cue) | {"confidence": round(cue.confidence, 3)}
+        yield f"{opening}\n  {json.dumps(fields, ensure_ascii=False)}"
+        opening = ","
+    yield "[]\n" if opening == "[" else "\n]\n"

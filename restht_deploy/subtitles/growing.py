@@ -1,0 +1,58 @@
+"""A subtitle file for a live source, which is valid after each cue."""
+
+import math
+import os
+from pathlib import Path
+
+from restht_deploy.errors import OutputError
+from restht_deploy.live import Update
+from restht_deploy.subtitles.formats import HEADERS, block
+from restht_deploy.subtitles.scenes import LONGEST_CUE
+from restht_deploy.subtitles.timing import Cue, gap_between_cues, on_screen
+
+
+class GrowingFile:
+    """The file appears with the first frame, so a source that fails replaces nothing."""
+
+    def __init__(self, path: Path, kind: str) -> None:
+        self._path, self._kind = path, kind
+        self._size: int | None = None
+        self._count = 0
+        self._open: Update | None = None  # the update that brought the caption now showing
+        self._seen_until = 0.0
+
+    def take(self, update: Update) -> None:
+        frame = update.frame
+        if self._size is None:
+            self._append(HEADERS[self._kind])
+        if not frame.after_break:
+            self._seen_until = frame.time
+        if self._open:
+            gap = gap_between_cues(frame.duration)
+            expired = frame.time > self._open.frame.time + LONGEST_CUE + gap
+            if update.caption or frame.blank or expired:
+                self.finish(frame.time)
+        self._open = update if update.caption else self._open
+        self._seen_until = frame.end
+
+    def finish(self, next_start: float = math.inf) -> None:
+        """Write the open cue."""
+        opened, self._open = self._open, None
+        if opened and opened.caption:
+            gap = gap_between_cues(opened.frame.duration)
+            span = on_screen(opened.caption.start, self._seen_until, next_start, gap)
+            self._count += 1
+            cue = Cue(*span, opened.caption.text, opened.caption.confidence)
+            self._append(block(cue, self._count, self._kind))
+
+    def _append(self, text: str) -> None:
+        try:
+            with self._path.open("wb" if self._size is None else "ab") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+                self._size = file.tell()
+        except OSError as error:
+            if self._size is not None:
+                os.truncate(self._path, self._size)  # a full disk must not leave half a cue
+            raise OutputError(f"cannot write {self._path}: {error.strerror}") from error

@@ -1,0 +1,71 @@
+"""Frames -> the few worth encoding. Files and live sources share this step."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from restht_deploy.features import Features
+from restht_deploy.video.frames import Frame, Thumbnail, with_runs
+from restht_deploy.video.pictures import Picture
+from restht_deploy.video.shots import CutDetector, has_moved
+
+# Cosines between the appearance of keyframes.
+_SAME_PICTURE = 0.92  # above it, a jump in the thumbnails was a flash or a jolt, not a cut
+SAME_SCENE = 0.88  # below it, the content has changed
+
+
+@dataclass(frozen=True, eq=False)
+class Keyframe:
+    time: float
+    features: Features
+    picture: Picture
+    aspect: float
+
+    @cached_property
+    def direction(self) -> NDArray[Any]:
+        appearance = self.features["appearance"][0]
+        return appearance / max(float(np.linalg.norm(appearance)), 1e-9)
+
+    def likeness(self, others: Sequence["Keyframe"]) -> float:
+        """The mean cosine with `others`."""
+        return float(np.mean([self.direction @ other.direction for other in others]))
+
+
+@dataclass(frozen=True)
+class Moment:
+    frame: Frame
+    keyframe: Keyframe | None = None  # None: blank, or too like the last keyframe to encode
+    new_shot: bool = False  # after a cut, a blank stretch or a break in the source
+    contrast: float = 0.0  # of a keyframe with the one before: 1 - cosine
+
+
+def watch(
+    frames: Iterable[Frame],
+    encode: Callable[[Picture], Features],
+    picture_shape: Sequence[int],
+    interval: float,
+) -> Iterator[Moment]:
+    """A keyframe at each cut, and at most one each `interval` seconds while things move."""
+    cuts = CutDetector()
+    last: tuple[Keyframe, Thumbnail] | None = None
+    for frame in with_runs(frames, picture_shape):
+        if frame.blank or frame.after_break:
+            cuts, last = CutDetector(), None
+        if frame.blank:
+            yield Moment(frame)
+            continue
+        jumped = cuts.is_cut(frame.thumbnail)
+        if last and not jumped:
+            due = frame.time - last[0].time > interval - 2e-3  # containers round to milliseconds
+            if not (due and has_moved(frame.thumbnail, last[1])):
+                yield Moment(frame)
+                continue
+        picture = frame.picture(picture_shape)
+        keyframe = Keyframe(frame.time, encode(picture), picture, frame.aspect)
+        likeness = keyframe.likeness([last[0]]) if last else 0.0
+        yield Moment(frame, keyframe, not last or (jumped and likeness < _SAME_PICTURE), 1 - likeness)
+        last = keyframe, frame.thumbnail

@@ -1,0 +1,52 @@
+"""What thumbnails tell cheaply: that the shot may have changed, or that something has moved."""
+
+import statistics
+from collections import deque
+
+import numpy as np
+
+from restht_deploy.video.frames import Thumbnail
+
+# In mean levels of difference between two thumbnails.
+_REPEATED_FRAME = 0.3
+_SMALLEST_CUT = 9.0
+_CUT_RATIO = 2.0  # to the usual difference between recent frames
+_RECENT_FRAMES = 5
+_NEW_PALETTE = 0.45  # the share of colours replaced, which marks a cut amid fast motion
+
+_MOVED_LEVELS = 16
+_MOVED_SHARE = 0.008  # of the thumbnail: a person at the far end of a room
+
+
+def _palette(thumbnail: Thumbnail) -> np.ndarray:
+    bins = (thumbnail // 64).astype(np.intp).reshape(-1, 3) @ (16, 4, 1)
+    return np.bincount(bins, minlength=64) / len(bins)
+
+
+class CutDetector:
+    """Errs towards too many cuts: the frame encoder then rejects those that change nothing."""
+
+    def __init__(self) -> None:
+        self._previous: Thumbnail | None = None
+        self._recent: deque[float] = deque(maxlen=_RECENT_FRAMES)
+
+    def is_cut(self, thumbnail: Thumbnail) -> bool:
+        previous, self._previous = self._previous, thumbnail
+        if previous is None:
+            return False
+        difference = float(np.abs(thumbnail - previous).mean())
+        usual = statistics.median(self._recent or [0.0])
+        if difference > _REPEATED_FRAME:  # slow video is often stored with each frame repeated
+            self._recent.append(difference)
+        if difference < _SMALLEST_CUT:
+            return False
+        if difference > _CUT_RATIO * usual:
+            return True
+        return bool(np.abs(_palette(thumbnail) - _palette(previous)).sum() / 2 > _NEW_PALETTE)
+
+
+def has_moved(thumbnail: Thumbnail, since: Thumbnail) -> bool:
+    """More than noise or a change of exposure."""
+    change = thumbnail - since
+    moved = np.count_nonzero(np.abs(change - change.mean()) > _MOVED_LEVELS)
+    return bool(moved > _MOVED_SHARE * change.size)
