@@ -22,7 +22,7 @@ from restht_deploy.video.frames import Frame, from_arrays
 from restht_deploy.video.keyframes import Keyframe, watch
 from restht_deploy.video.pictures import Picture
 from restht_deploy.video.reader import Video
-from restht_deploy.video.sampling import sample_pictures
+from restht_deploy.video.sampling import clip_pictures, sample_pictures
 from restht_deploy.video.sources import LiveSource, live_frames
 
 _KEYFRAME_INTERVAL = 1.0  # seconds, in a file
@@ -130,6 +130,5 @@ class Captioner:
         elif is_feature_file(Path(clip)):
             return checked(read_features(Path(clip)), runtime.window, clip)
         else:
-            with Video.open(clip, self._threads) as video:
-                pictures = sample_pictures(video.frames(), runtime.keyframes, runtime.picture_shape)
+            pictures = clip_pictures(clip, runtime.keyframes, runtime.picture_shape, self._threads)
         return joined([runtime.encode(picture) for picture in pictures]) if pictures else None

@@ -16,9 +16,13 @@ MANIFEST = FOLDER / bundle.MANIFEST  # its hashes are those of the graphs with t
 WEIGHT_PREFIX = "model."  # in a graph, before a tensor's name in the checkpoint
 
 
+def cache_name() -> str:
+    return f"bundles/builtin-{digest(MANIFEST.read_text('utf-8'))}"
+
+
 def prepared_folder() -> Path:
     """The built-in model as an ordinary bundle in the cache."""
-    return cached(f"bundles/builtin-{digest(MANIFEST.read_text('utf-8'))}", _assemble)
+    return cached(cache_name(), _assemble)
 
 
 def _assemble(folder: Path) -> None:

@@ -19,7 +19,7 @@ PRECISIONS: dict[str, tuple[Precision, ...]] = {
     "cuda": ("fp16", "fp32"),
     "cpu": ("int8", "fp32"),
 }
-_REFERENCE = "cpu fp32"
+REFERENCE = "cpu fp32"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def load_verified(bundle: Bundle, choice: Choice) -> tuple[Backend, dict[str, En
             continue
         try:
             engines = load_all(bundle, backend)
-            agreements = [] if backend.name == _REFERENCE else verdict(bundle, backend, engines)
+            agreements = [] if backend.name == REFERENCE else verdict(bundle, backend, engines)
             if wrong := [row for row in agreements if not row.passed]:
                 graph, batch, cosine, _ = wrong[0]
                 raise BackendError(f"{graph} at batch {batch} has cosine {cosine:.3f} with FP32")

@@ -1,0 +1,1 @@
+"""PyTorch -> FP32 ONNX."""

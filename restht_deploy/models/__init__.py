@@ -1,0 +1,1 @@
+"""The PyTorch models. Captioning never imports them."""

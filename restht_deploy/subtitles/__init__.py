@@ -1,0 +1,1 @@
+"""Scenes, cue timing and file formats."""

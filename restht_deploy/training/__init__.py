@@ -1,0 +1,1 @@
+"""Datasets and a recipe -> a checkpoint, and its scores."""

@@ -19,8 +19,7 @@ from restht_deploy.files import atomic, cache_folder, cached, digest, sha256
 from restht_deploy.models.extractors import FEATURE_SETS, frame_encoder
 from restht_deploy.models.settings import Settings
 from restht_deploy.progress import track
-from restht_deploy.video.reader import Video
-from restht_deploy.video.sampling import sample_pictures
+from restht_deploy.video.sampling import clip_pictures
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +68,7 @@ class FeatureCache:
 
     def _extract(self, path: Path) -> Features:
         feature_set = FEATURE_SETS[self._settings.features]
-        with Video.open(path) as video:
-            pictures = sample_pictures(video.frames(), self._keyframes, feature_set.picture_shape)
+        pictures = clip_pictures(path, self._keyframes, feature_set.picture_shape)
         frames = [self._engine.run({"pixels": p[None]}, feature_set.outputs) for p in pictures]
         return {k: v.astype(np.float16) for k, v in joined(frames).items()} if frames else {}
 

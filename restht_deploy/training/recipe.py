@@ -1,6 +1,7 @@
 """A recipe: the model's settings, its vocabulary, and the stages that train it."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -58,3 +59,7 @@ class Recipe(Record):
         if isinstance(values.get("exclude"), str):
             values["exclude"] = path.parent / values["exclude"]
         return cls.read(values, path, DatasetError)
+
+    def changed(self, settings: Mapping[str, Any], steps: int | None) -> Self:
+        stages = [stage.model_copy(update={"steps": steps or stage.steps}) for stage in self.stages]
+        return self.model_copy(update={"model": {**self.model, **settings}, "stages": stages})

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from restht_deploy.files import StrPath
 from restht_deploy.spreading import spread
 from restht_deploy.video.frames import Frame, with_runs
 from restht_deploy.video.pictures import Picture
+from restht_deploy.video.reader import Video
 
 _FIRST_SPACING = 0.25  # seconds
 _CANDIDATES_PER_PICK = 8
@@ -24,3 +26,10 @@ def sample_pictures(frames: Iterable[Frame], count: int, shape: Sequence[int]) -
             slots = {slot // 2: slots[slot] for slot in sorted(slots, reverse=True)}
     pictures = [slots[slot] for slot in sorted(slots)]
     return spread(pictures, min(count, len(pictures)))
+
+
+def clip_pictures(
+    path: StrPath, count: int, shape: Sequence[int], threads: int = 0
+) -> list[Picture]:
+    with Video.open(path, threads) as video:
+        return sample_pictures(video.frames(), count, shape)

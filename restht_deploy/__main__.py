@@ -1,0 +1,3 @@
+from restht_deploy.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Subtitling one file or thousands, on this machine or a Ray cluster."""

@@ -1,0 +1,68 @@
+"""One video -> one subtitle file. Plain runs and Ray workers both call this."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from restht_deploy.archive.planning import Job
+from restht_deploy.captioner import Captioner
+from restht_deploy.errors import ResthtError
+from restht_deploy.files import check_destination, write_text
+from restht_deploy.progress import bar
+from restht_deploy.subtitles.formats import render
+from restht_deploy.subtitles.review import render_page
+from restht_deploy.subtitles.scenes import Scene
+from restht_deploy.subtitles.timing import Cue
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str = "srt"
+    start: float = 0.0
+    end: float = math.inf
+    min_confidence: float = 0.0
+    overwrite: bool = False
+
+
+def subtitle_text(captioner: Captioner, video: Path, request: Request) -> Iterator[str]:
+    """The file in pieces. Nothing comes until the video is known to open."""
+
+    def described() -> Iterator[tuple[Cue, Scene]]:
+        with bar(video.name, 1) as progress:
+            yield from captioner.scenes(
+                video, request.start, request.end, request.min_confidence, progress
+            )
+
+    items = described()
+    first = next(items, None)
+    if first is None:
+        weak = ", or nothing above --min-confidence" if request.min_confidence else ""
+        log.warning("%s: no cues, as there is nothing to see%s", video, weak)
+    every = chain([first] if first else [], items)
+    if request.kind == "html":
+        return render_page(every, video.name)
+    return render((cue for cue, _ in every), request.kind)
+
+
+def subtitle_file(captioner: Captioner, job: Job, request: Request) -> None:
+    check_destination(job.destination, request.overwrite)
+    text = "".join(subtitle_text(captioner, job.video, request))
+    check_destination(job.destination, request.overwrite)  # one may have appeared meanwhile
+    write_text(job.destination, text)
+
+
+def attempt(captioner: Captioner, job: Job, request: Request) -> str | None:
+    """For one file among many: what went wrong, or None."""
+    try:
+        job.destination.parent.mkdir(parents=True, exist_ok=True)
+        subtitle_file(captioner, job, request)
+    except ResthtError as error:
+        return str(error)
+    except Exception as error:  # whatever one file does, the others go on
+        return f"{job.video}: {type(error).__name__}: {error}"
+    return None

@@ -1,0 +1,72 @@
+import math
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from restht_deploy.cli import options
+from restht_deploy.errors import OutputError
+
+
+def caption(
+    source: Annotated[
+        str | None, Argument(help="A file, an RTSP or HTTP URL, or - for a stream on stdin.")
+    ] = None,
+    webcam: Annotated[bool, Option("--webcam", help="Use the first camera.")] = False,
+    camera: Annotated[
+        str | None, Option(metavar="INDEX|DEVICE", help="Use this camera, as in 1 or /dev/video2.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object a caption.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also keep an .srt or .vtt file.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    preview: Annotated[bool, Option("--preview", help="Show the picture in a window.")] = False,
+    duration: Annotated[
+        float | None, Option(parser=options.seconds, metavar="TIME", help="Stop after this long.")
+    ] = None,
+    model: options.Model = None,
+    backend: options.Backend = "auto",
+    precision: options.Precision = "auto",
+    style: options.Style = None,
+    threads: options.Threads = 0,
+    gpu: options.Gpu = 0,
+) -> None:
+    """Caption a camera or a stream as it happens. Ctrl-C stops it.
+
+    Example: restht-deploy caption --webcam -o today.srt
+    """
+    from restht_deploy.captioner import Captioner
+    from restht_deploy.cli.live_display import Printer
+    from restht_deploy.cli.preview import Preview
+    from restht_deploy.files import check_destination
+    from restht_deploy.subtitles.growing import GrowingFile
+    from restht_deploy.video.camera import Camera
+
+    if (source is not None) == (webcam or camera is not None):
+        raise BadParameter("name one source: --webcam, --camera, a file, a URL or -")
+    if output and output.suffix.lower() not in (".srt", ".vtt"):
+        raise BadParameter("-o takes an .srt or .vtt file; for JSON, redirect --json")
+    if output and source and output.resolve() == Path(source).resolve():
+        raise OutputError(f"cannot write {output}: it is the video itself")
+    if output:
+        check_destination(output, overwrite)
+    device = camera or "0"
+    chosen = Camera(int(device) if device.isdecimal() else device) if source is None else source
+
+    with ExitStack() as stack:
+        window = stack.enter_context(Preview()) if preview else None
+        captioner = Captioner(model, backend, style, precision=precision, threads=threads, gpu=gpu)
+        printer = stack.enter_context(Printer(as_json))
+        file = GrowingFile(output, output.suffix[1:].lower()) if output else None
+        if file:
+            stack.callback(file.finish)
+        updates = captioner.updates(chosen, math.inf if duration is None else duration)
+        with suppress(KeyboardInterrupt), closing(updates):
+            for update in updates:
+                if file:
+                    file.take(update)
+                printer.take(update)
+                if window and not window.take(update):
+                    break

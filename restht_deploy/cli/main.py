@@ -1,0 +1,100 @@
+"""The commands, and the one place where a failure becomes a line on stderr."""
+
+import io
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from restht_deploy.cli.bench import bench
+from restht_deploy.cli.build import build
+from restht_deploy.cli.caption import caption
+from restht_deploy.cli.doctor import doctor
+from restht_deploy.cli.evaluate import evaluate
+from restht_deploy.cli.export import export
+from restht_deploy.cli.srt import srt
+from restht_deploy.cli.ss_score import ss_score
+from restht_deploy.cli.train import train
+from restht_deploy.cli.verify import verify
+from restht_deploy.errors import ResthtError
+from restht_deploy.urls import without_secrets
+
+log = logging.getLogger("restht_deploy")
+
+_EXTRA_OF_MODULE = {
+    "torch": "train",
+    "transformers": "train",
+    "onnxscript": "export",
+    "pycocoevalcap": "eval",
+    "ray": "ray",
+}
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (srt, caption, export, build, train, verify, bench, doctor, ss_score):
+    app.command()(command)
+app.command("eval")(evaluate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("restht-deploy"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Captions and subtitles for what is seen in a video.
+
+    Example: restht-deploy srt video.mp4
+    """
+
+
+class _Lines(logging.Handler):
+    """Looks up stderr for each line, because a progress bar swaps it to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        text = "".join(c if c.isprintable() else " " for c in record.getMessage())
+        print(label + without_secrets(text), file=sys.stderr)
+
+
+def _run() -> int:
+    try:
+        return int(app(prog_name="restht-deploy", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        if len(sys.argv) == 1:
+            print(error.format_message())  # the help
+        else:
+            log.error("%s", error.format_message())
+        return 2
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModuleNotFoundError as error:
+        extra = _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        log.error("this needs %s; from a clone: pip install '.[%s]'", error.name, extra)
+    except (ResthtError, OSError) as error:
+        log.error("%s", error)
+    return 1
+
+
+def main() -> None:
+    log.handlers, log.propagate = [_Lines()], False
+    log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as after Ctrl-C
+    sys.exit(_run())
