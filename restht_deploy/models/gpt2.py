@@ -29,10 +29,17 @@ class Block(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, hidden: Tensor, mask: Tensor, layer: int, remember: Remember) -> Tensor:
-        projected = self.attn["c_attn"](self.ln_1(hidden)).chunk(3, -1)
-        queries, keys, values = (split_heads(part, self.heads) for part in projected)
+    def forward(
+        self, hidden: Tensor, mask: Tensor, layer: int, remember: Remember, filled: Tensor | None
+    ) -> Tensor:
+        projected = self.attn["c_attn"](self.ln_1(hidden))
+        if filled is not None:
+            grid = projected.new_zeros(*filled.shape, projected.shape[-1])
+            projected = grid.index_put_((filled,), projected)
+        queries, keys, values = (split_heads(part, self.heads) for part in projected.chunk(3, -1))
         attended = attend(queries, *remember(layer, (keys, values)), mask)
+        if filled is not None:
+            attended = attended[filled]
         hidden = hidden + self.dropout(self.attn["c_proj"](attended))
         expanded = gelu(self.mlp["c_fc"](self.ln_2(hidden)), approximate="tanh")
         return hidden + self.dropout(self.mlp["c_proj"](expanded))
@@ -49,10 +56,16 @@ class Gpt2(nn.Module):
         for table in (self.wte, self.wpe):
             nn.init.normal_(table.weight, std=0.02)
 
-    def forward(self, hidden: Tensor, mask: Tensor, remember: Remember) -> Tensor:
-        """Equation 25."""
+    def forward(
+        self, hidden: Tensor, mask: Tensor, remember: Remember, filled: Tensor | None = None
+    ) -> Tensor:
+        """Equation 25, on `hidden` [batch, length, width].
+
+        With the mask `filled` [batch, length], `hidden` holds only those tokens, as rows, so that
+        training spends no products on padding.
+        """
         for layer, block in enumerate(self.h):
-            hidden = block(hidden, mask, layer, remember)
+            hidden = block(hidden, mask, layer, remember, filled)
         return self.ln_f(hidden)
 
     @torch.no_grad()

@@ -149,20 +149,23 @@ class Restht(CaptionModel):
             keys, values = memory[layer]
             return torch.cat([keys, new[0]], 2), torch.cat([values, new[1]], 2)
 
-        # A clip's captions sit in one row behind one video, each blind to the others.
-        _, captions, length = tokens.shape
-        own_past = torch.ones(length, length, device=tokens.device).tril()
-        visible = pad(torch.block_diag(*[own_past] * captions), (self.video_length, 0), value=1)
-        positions = self.video_length + torch.arange(length, device=tokens.device)
-        text = self.dropout(self._text_tokens(tokens, positions)).flatten(1, 2)
-        hidden = self.decoder(text, (1 - visible) * MASKED, remember)
-        logits = linear(hidden[wanted.flatten(1)], self.words.weight)  # equation 26
+        # A clip's captions sit end to end behind one video, each blind to the others.
+        length = tokens.shape[-1]
+        wanted = wanted.flatten(1)
+        order = (~wanted).byte().argsort(stable=True)[:, : int(wanted.sum(1).max())]
+        caption, place = order // length, order % length
+        visible = (caption[:, :, None] == caption[:, None]) & (place[:, :, None] >= place[:, None])
+        mask = pad(~visible * MASKED, (self.video_length, 0))[:, None]
+        text = self._text_tokens(tokens.flatten(1).gather(1, order), self.video_length + place)
+        filled = wanted.gather(1, order)
+        hidden = self.decoder(self.dropout(text)[filled], mask, remember, filled)
+        logits = linear(hidden, self.words.weight)  # equation 26
 
         # Equation 29: the F tokens and the M tokens each regress their keyframe's [F; M; S].
         target = target.repeat(1, 2, 1)
         error = mse_loss(self.reconstruct(video_output[:, : target.shape[1]]), target)
         extra = self.settings.reconstruction_weight * error
-        if word_weights is not None:
+        if word_weights is not None and self.settings.concept_weight:
             concept_loss = self.semantics.loss(concept_logits, word_weights)
             extra = extra + self.settings.concept_weight * concept_loss
         return logits, extra

@@ -12,8 +12,6 @@ from restht_deploy.training.recipe import Stage
 from restht_deploy.training.text_space import TextSpace
 from restht_deploy.vocabulary import Vocabulary
 
-_REFERENCES = 20  # captions of a clip that rewards and concepts look at
-
 
 @dataclass
 class Batch:
@@ -39,6 +37,8 @@ class Batches:
         self._imagined = round(stage.imagined_share * stage.clips)
         if not self._weights[: None if self._imagined == stage.clips else corpus.seen].any():
             raise DatasetError("a stage's dataset weights leave it no clips to draw from")
+        shapes = model.settings.window
+        self._shapes = {"appearance": shapes["appearance"]} if stage.concepts_only else shapes
         self._styles = torch.tensor(list(vocabulary.starts.values()), device=corpus.device)
         self._detailed = vocabulary.starts.get("detailed", -1)
 
@@ -51,15 +51,15 @@ class Batches:
         starts = self._styles[torch.randint(len(self._styles), shape, device=corpus.device)]
         best_share = torch.where(starts == self._detailed, stage.informative_share, 1.0)
         drawn = corpus.draw_captions(clips, best_share)
-        captions, references = corpus.captions.rows[drawn], corpus.captions.first(clips, _REFERENCES)
+        captions, references = corpus.captions.rows[drawn], corpus.references(clips)
 
         emphasis = stage.emphasis * (torch.arange(stage.clips, device=corpus.device) >= real)
         donors = clips.clone()
         if self._space is not None:
             donors[real:] = self._space.draw_donors(clips[real:], stage.donors)
-        window = corpus.draw_window(donors, self._model.settings.window)
+        window = corpus.draw_window(donors, self._shapes)
         if self._space is not None and self._imagined:
-            window = self._space.imagine(window, donors, clips, drawn, emphasis)
+            window = self._space.imagine(window, donors, clips, captions, emphasis)
         of_all, of_drawn = (
             torch.nn.functional.normalize(corpus.word_weights(tokens), p=1, dim=-1)
             for tokens in (references, captions)
@@ -71,6 +71,7 @@ class Batches:
         """The same noise on all of a clip's keyframes, so that it cannot be averaged away."""
         noisy = dict(window)
         for name, scaler in self._model.standardise.items():
-            noise = torch.randn_like(window[name][:, :1]) * self._stage.feature_noise
-            noisy[name] = window[name] + noise / scaler.get_buffer("scale")
+            if name in window:
+                noise = torch.randn_like(window[name][:, :1]) * self._stage.feature_noise
+                noisy[name] = window[name] + noise / scaler.get_buffer("scale")
         return noisy

@@ -11,13 +11,8 @@ from torch import Tensor
 from restht_deploy.models.base import Tensors
 
 PAD = -1
+_REFERENCES = 20  # captions of a clip that rewards and concepts look at
 _SHORT_SPAN_SHARE = 0.2  # of clips, which show only some keyframes, as a short window does
-
-
-def distinct_words(captions: Tensor) -> tuple[Tensor, Tensor]:
-    """Each caption's tokens in order of id, and a mask of the first of each."""
-    ordered = captions.sort(1).values
-    return ordered, (ordered != PAD) & (ordered != ordered.roll(1, 1))
 
 
 class Ragged:
@@ -82,7 +77,8 @@ class Corpus:
         A caption is informative if it holds rare words that the clip's other captions hold too.
         """
         tokens, owners = self.captions.rows, self.captions.owners
-        ordered, distinct = distinct_words(tokens)
+        ordered = tokens.sort(1).values
+        distinct = (ordered != PAD) & (ordered != ordered.roll(1, 1))
         pairs = (owners[:, None] * self.vocabulary_size + ordered)[distinct]
         unique, inverse, uses = pairs.unique(return_inverse=True, return_counts=True)
         clips_using = torch.bincount(unique % self.vocabulary_size, minlength=self.vocabulary_size)
@@ -115,6 +111,10 @@ class Corpus:
     def draw_captions(self, clips: Tensor, best_share: Tensor) -> Tensor:
         """Caption numbers [batch, n], each from that share of its clip's most informative."""
         return self._ranked[self.captions.index(clips, torch.rand_like(best_share) * best_share)]
+
+    def references(self, clips: Tensor) -> Tensor:
+        """[batch, references, length]"""
+        return self.captions.first(clips, _REFERENCES)
 
     def word_weights(self, captions: Tensor) -> Tensor:
         """[batch, captions, length] -> tf-idf [batch, vocabulary]."""

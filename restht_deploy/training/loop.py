@@ -17,7 +17,7 @@ from restht_deploy.models.checkpoint import Checkpoint
 from restht_deploy.progress import track
 from restht_deploy.training.batches import Batch, Batches
 from restht_deploy.training.corpus import Corpus
-from restht_deploy.training.objectives import SelfCritical, likelihood_loss
+from restht_deploy.training.objectives import SelfCritical, concept_loss, likelihood_loss
 from restht_deploy.training.recipe import Stage
 from restht_deploy.training.text_space import TextSpace
 
@@ -83,11 +83,13 @@ def _fit_stage(
     model, device = checkpoint.model, corpus.device
     parts = stage, corpus, space, model, checkpoint.vocabulary
     batches, optimiser = Batches(*parts), _optimiser(model, stage)
-    objective: Callable[[CaptionModel, Batch], Tensor] = (
-        SelfCritical(*parts)
-        if stage.rewards
-        else partial(likelihood_loss, smoothing=stage.label_smoothing)
-    )
+    objective: Callable[[CaptionModel, Batch], Tensor]
+    if stage.concepts_only:
+        objective = concept_loss
+    elif stage.rewards:
+        objective = SelfCritical(*parts)
+    else:
+        objective = partial(likelihood_loss, smoothing=stage.label_smoothing)
     passes = _DEFAULT_PASSES * len(corpus.captions.rows) // (stage.clips * stage.captions)
     steps, done = stage.steps or max(_FEWEST_STEPS, passes), 0
     if state_file.exists():

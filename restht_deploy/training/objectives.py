@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from restht_deploy.models.base import CaptionModel, Tensors
+from restht_deploy.models.restht import Restht
 from restht_deploy.training.batches import Batch
 from restht_deploy.training.cider import Cider, ngrams
 from restht_deploy.training.corpus import PAD, Corpus
@@ -40,6 +41,19 @@ def likelihood_loss(model: CaptionModel, batch: Batch, smoothing: float) -> Tens
     return losses.sum() / (batch.captions != PAD).sum() + extra
 
 
+def concept_loss(model: CaptionModel, batch: Batch) -> Tensor:
+    assert isinstance(model, Restht)
+    logits = model.semantics(model.standardise["appearance"](batch.window["appearance"]))
+    return model.semantics.loss(logits, batch.word_weights)
+
+
+def _draw(logits: Tensor) -> Tensor:
+    """One random number a row; `multinomial` draws one for every word, which is slow on a CPU."""
+    totals = logits.float().softmax(-1).cumsum(-1)
+    points = torch.rand_like(totals[:, -1:]) * totals[:, -1:]
+    return torch.searchsorted(totals, points)[:, 0]
+
+
 @torch.no_grad()
 def sample_captions(
     model: CaptionModel, window: Tensors, starts: Tensor, end: int, greedy: bool = False
@@ -48,14 +62,17 @@ def sample_captions(
     state = {k: v.repeat_interleave(starts.shape[1], 0) for k, v in model.start(window).items()}
     tokens = starts.flatten()
     captions = tokens.new_full((len(tokens), model.settings.max_tokens), PAD)
-    ended = torch.zeros_like(tokens, dtype=torch.bool)
+    rows = torch.arange(len(tokens), device=tokens.device)  # of the captions still being written
     for column in captions.T:
         logits, state = model.step(tokens, state)
-        tokens = logits.argmax(-1) if greedy else logits.float().softmax(-1).multinomial(1)[:, 0]
-        column.copy_(tokens.masked_fill(ended, PAD))
-        ended |= tokens == end
-        if ended.all():
+        tokens = logits.argmax(-1) if greedy else _draw(logits)
+        column[rows] = tokens
+        going = (tokens != end).nonzero()[:, 0]
+        if not len(going):
             break
+        if len(going) < len(rows):
+            rows, tokens = rows[going], tokens[going]
+            state = {name: tensor.index_select(0, going) for name, tensor in state.items()}
     return captions.view(*starts.shape, -1)
 
 
@@ -95,11 +112,13 @@ class SelfCritical:
         surplus = ((captions != PAD).sum(-1) - 1 - words).relu()
         reward = cider * self._cider(captions, batch.references) - _WORD_PENALTY * surplus
         if self._space is not None:
-            said = self._space.embed(captions)
-            among_all = (said @ self._space.directions.T / _MATCH_TEMPERATURE).log_softmax(-1)
+            said = self._space.embed(captions.flatten(0, 1)[:, None]).unflatten(0, reward.shape)
+            likeness = normalize(said, dim=-1) @ self._space.directions.T
+            among_all = (likeness / _MATCH_TEMPERATURE).log_softmax(-1)
             own = among_all.take_along_dim(batch.clips[:, None, None], -1)[..., 0]
             seen = normalize(self._anchor.standardised(batch.window)["appearance"].mean(1), dim=-1)
-            reward += match * _MATCH_SCALE * own + sight * (said * seen[:, None]).sum(-1)
+            pictured = normalize(said @ self._space.maps["appearance"], dim=-1)
+            reward += match * _MATCH_SCALE * own + sight * (pictured * seen[:, None]).sum(-1)
         return reward - _FAULT_PENALTY * self._faulty(captions)
 
     def _faulty(self, captions: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ class Stage(Record):
     imagined_share: Share = 0.0  # of clips, whose features are made up from their captions
     donors: NonNegativeInt = 0  # similar clips that may lend their features; 0: any clip
     emphasis: Share = 0.0  # imagine the drawn captions (1), or all of the clip's (0)
+    concepts_only: bool = False  # train only the concept classifier, which is quick
     rewards: dict[Literal["brief", "detailed"], Reward] = {}  # any: self-critical training
     drift_penalty: NonNegativeFloat = 0.02  # for each nat of divergence from the stage's start
 

@@ -44,7 +44,7 @@ def fresh(
         prior = (uses * corpus.rarity + 1)[concepts].log()
         classifier.bias.copy_(prior - prior.mean())
         if space is not None:
-            directions = normalize(space.word_vectors[concepts], dim=-1)
+            directions = normalize(space.words[concepts] @ space.maps["appearance"])
             classifier.weight.copy_(_CONCEPT_SHARPNESS * directions)
     return Checkpoint(model, vocabulary)
 

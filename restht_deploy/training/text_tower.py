@@ -1,4 +1,4 @@
-"""Caption embeddings from SigLIP 2's text tower, cached in shards."""
+"""Word embeddings from SigLIP 2's text tower, cached in shards."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from torch import Tensor
 from restht_deploy.files import cached, digest
 from restht_deploy.hub import SIGLIP, download
 from restht_deploy.progress import track
+from restht_deploy.vocabulary import Vocabulary
 
 _SHARD, _BATCH = 4096, 256
 _LENGTH = 64  # the tower was trained on, and pools at the end of, exactly this many tokens
@@ -42,10 +43,11 @@ class TextTower:
         parts = [self._model(part.to(self._device)).pooler_output for part in tokens.split(_BATCH)]
         torch.save(torch.nn.functional.normalize(torch.cat(parts).float()).half().cpu(), path)
 
-    def embed(self, captions: Sequence[str]) -> Tensor:
-        """Unit vectors [captions, 768]."""
-        shards = []
-        for start in track(range(0, len(captions), _SHARD), "Embedding captions"):
+    def embed_words(self, vocabulary: Vocabulary) -> Tensor:
+        """Unit vectors [tokens, 768]."""
+        tokenizer, shards = vocabulary.tokenizer, []
+        captions = [f"a photo of {tokenizer.decode([i]).strip()}" for i in range(len(vocabulary))]
+        for start in track(range(0, len(captions), _SHARD), "Embedding words"):
             shard = list(captions[start : start + _SHARD])
             name = f"captions/{digest(SIGLIP, shard)}.pt"
             shards.append(torch.load(cached(name, partial(self._write_shard, shard))))

@@ -61,8 +61,7 @@ def train(
     del loaded, features
     space = None
     if any(stage.needs_text_embeddings for stage in recipe.stages):
-        captions = [text for clip in clips for text in clip.captions]
-        space = TextSpace(corpus, TextTower(device).embed(captions))
+        space = TextSpace(corpus, TextTower(device).embed_words(vocabulary))
 
     torch.manual_seed(seed)
     if start:
@@ -115,6 +114,8 @@ def _check_recipe(recipe: Recipe, settings: Settings, clips: Sequence[Clip]) -> 
     for stage in recipe.stages:
         if stage.needs_text_embeddings and settings.features != "siglip2":
             raise DatasetError("imagined_share, match and sight need the siglip2 features")
+        if stage.concepts_only and settings.architecture != "restht":
+            raise DatasetError("concepts_only needs the restht architecture")
         for end in stage.datasets:
             if not any(path.endswith(end) for path in paths):
                 raise DatasetError(f"the recipe weighs {end}, which is not among the datasets")
