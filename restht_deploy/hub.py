@@ -15,6 +15,11 @@ class Pretrained(NamedTuple):
 
 SIGLIP = Pretrained("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 GPT2 = Pretrained("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e")
+VGG16 = Pretrained("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
+INCEPTION_RESNET = Pretrained(
+    "timm/inception_resnet_v2.tf_in1k", "836b07d7d599da247de92f148c7a07fda18afced"
+)
+DETR = Pretrained("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b")
 
 
 def download(model: Pretrained, filename: str) -> str:

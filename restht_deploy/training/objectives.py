@@ -17,6 +17,7 @@ from restht_deploy.vocabulary import Vocabulary
 
 _MATCH_TEMPERATURE = 0.05
 _MATCH_SCALE = 0.1  # brings a log-probability among thousands of clips to CIDEr's range
+_CIDER_CEILING = 2.5  # a clip with one or two captions would otherwise drown the rest
 _FAULT_PENALTY = 0.5
 _WORD_PENALTY = 0.05
 
@@ -110,7 +111,8 @@ class SelfCritical:
     def _reward(self, batch: Batch, captions: Tensor, styles: Tensor) -> Tensor:
         cider, match, sight, words = self._weights[styles].T[..., None]
         surplus = ((captions != PAD).sum(-1) - 1 - words).relu()
-        reward = cider * self._cider(captions, batch.references) - _WORD_PENALTY * surplus
+        agreement = self._cider(captions, batch.references).clamp(max=_CIDER_CEILING)
+        reward = cider * agreement - _WORD_PENALTY * surplus
         if self._space is not None:
             said = self._space.embed(captions.flatten(0, 1)[:, None]).unflatten(0, reward.shape)
             likeness = normalize(said, dim=-1) @ self._space.directions.T

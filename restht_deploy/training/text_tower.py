@@ -44,9 +44,12 @@ class TextTower:
         torch.save(torch.nn.functional.normalize(torch.cat(parts).float()).half().cpu(), path)
 
     def embed_words(self, vocabulary: Vocabulary) -> Tensor:
-        """Unit vectors [tokens, 768]."""
-        tokenizer, shards = vocabulary.tokenizer, []
-        captions = [f"a photo of {tokenizer.decode([i]).strip()}" for i in range(len(vocabulary))]
+        words = (vocabulary.tokenizer.decode([index]).strip() for index in range(len(vocabulary)))
+        return self.embed([f"a photo of {word}" for word in words])
+
+    def embed(self, captions: Sequence[str]) -> Tensor:
+        """Unit vectors [captions, 768]."""
+        shards = []
         for start in track(range(0, len(captions), _SHARD), "Embedding words"):
             shard = list(captions[start : start + _SHARD])
             name = f"captions/{digest(SIGLIP, shard)}.pt"

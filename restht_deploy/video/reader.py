@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
@@ -97,7 +98,7 @@ class Video:
         """A broadcast states neither a duration nor a size."""
         return not self.claimed_duration and self._container.size <= 0
 
-    def frames(self, start: float = 0, end: float = math.inf) -> Iterator[Frame]:
+    def frames(self, start: float = 0.0, end: float = math.inf) -> Iterator[Frame]:
         """The frames on screen from `start` until `end`, in seconds."""
         previous = None  # a frame stays on screen until the next, whatever its stated duration
         for frame in self._decode(self._packets_from(start)):
@@ -141,7 +142,8 @@ class Video:
                     expected = 0.0 if previous is None else previous + self.frame_period
                     stamp = packet.pts if packet.dts is None else packet.dts
                     time = expected if stamp is None else self._seconds(stamp + shift)
-                    jumped = previous is not None and not -0.5 < time - previous < _CLOCK_JUMP
+                    earliest = -0.5 if packet.dts is None else 0  # a pts may step back a little
+                    jumped = previous is not None and not earliest <= time - previous < _CLOCK_JUMP
                     if self._clock_may_jump and jumped:
                         shift, time = shift + round((expected - time) / self._tick), expected
                     if shift and packet.pts is not None:
@@ -184,7 +186,7 @@ class Video:
             stamp = decoded.best_effort_timestamp
             time = None if stamp is None else self._seconds(stamp)
             if previous is None:
-                time = max(0, packet_time if time is None else time)
+                time = max(0.0, packet_time if time is None else time)
             elif time is None:
                 time = previous + self.frame_period
             elif time <= previous:
@@ -201,11 +203,12 @@ class Video:
         yield from ((first or 0, picture) for picture in self._try_decode(None))
 
     def _try_decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
-        try:
-            return self._stream.codec_context.decode(packet)
-        except av.FFmpegError:
-            self._refused += 1
-            return []
+        # A packet cut off by the end of the file would fail late, with good frames in other threads.
+        if packet is None or not (packet.is_corrupt and self._has_index):
+            with suppress(av.FFmpegError):
+                return self._stream.codec_context.decode(packet)
+        self._refused += 1
+        return []
 
     def _seconds(self, stamp: int) -> float:
         return stamp * self._tick - self._origin

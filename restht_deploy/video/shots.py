@@ -12,6 +12,9 @@ _REPEATED_FRAME = 0.3
 _SMALLEST_CUT = 9.0
 _CUT_RATIO = 2.0  # to the usual difference between recent frames
 _RECENT_FRAMES = 5
+_REPLACED_AT_CUT = 0.35  # of the picture; less is something passing a fixed camera
+_BLACK = 24
+_EXPOSURE_STEP = 1.5
 _NEW_PALETTE = 0.45  # the share of colours replaced, which marks a cut amid fast motion
 
 _MOVED_LEVELS = 16
@@ -21,6 +24,16 @@ _MOVED_SHARE = 0.008  # of the thumbnail: a person at the far end of a room
 def _palette(thumbnail: Thumbnail) -> np.ndarray:
     bins = (thumbnail // 64).astype(np.intp).reshape(-1, 3) @ (16, 4, 1)
     return np.bincount(bins, minlength=64) / len(bins)
+
+
+def _replaced_share(thumbnail: Thumbnail, previous: Thumbnail) -> float:
+    """How much of the picture is new, leaving aside black bars and a change of exposure."""
+    lit = np.maximum(thumbnail, previous).max(-1) > _BLACK
+    if not lit.any():
+        return 0.0
+    now, before = thumbnail[lit], previous[lit]
+    gain = np.clip(np.median((now + 1) / (before + 1)), 1 / _EXPOSURE_STEP, _EXPOSURE_STEP)
+    return float((np.abs(now - gain * before).max(-1) > _MOVED_LEVELS).mean())
 
 
 class CutDetector:
@@ -38,7 +51,7 @@ class CutDetector:
         usual = statistics.median(self._recent or [0.0])
         if difference > _REPEATED_FRAME:  # slow video is often stored with each frame repeated
             self._recent.append(difference)
-        if difference < _SMALLEST_CUT:
+        if difference < _SMALLEST_CUT or _replaced_share(thumbnail, previous) < _REPLACED_AT_CUT:
             return False
         if difference > _CUT_RATIO * usual:
             return True

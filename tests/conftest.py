@@ -1,0 +1,46 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+from support import ffmpeg, photo, tiny_checkpoint, write_video
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache():
+    """An empty cache of our own. The Hub's cache is shared, to spare the download."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["RESTHT_CACHE"] = folder
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def captioner(cache):
+    from restht_deploy import Captioner
+
+    return Captioner(backend="cpu")
+
+
+@pytest.fixture(scope="session")
+def film(tmp_path_factory):
+    """A cat for 4 s, then a cup of coffee for 4 s, at 15 frames a second."""
+    path = tmp_path_factory.mktemp("film") / "film.mp4"
+    return write_video(path, [(photo("chelsea"), 4), (photo("coffee"), 4)])
+
+
+@pytest.fixture(scope="session")
+def film_ts(film):
+    ffmpeg("-i", film, "-c", "copy", film.with_suffix(".ts"))
+    return film.with_suffix(".ts")
+
+
+@pytest.fixture(scope="session", params=["restht", "ssvc"])
+def tiny(request, tmp_path_factory, cache):
+    """A small random model on precomputed features, and its exported bundle."""
+    from restht_deploy.export.bundling import export_bundle
+
+    checkpoint = tiny_checkpoint(architecture=request.param)
+    return checkpoint, export_bundle(checkpoint, tmp_path_factory.mktemp("tiny") / "bundle")

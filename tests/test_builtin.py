@@ -1,0 +1,99 @@
+"""The built-in model on real pictures, and its first use."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import COMMAND, cli, photo, write_video
+
+from restht_deploy import Captioner, builtin
+from restht_deploy.bundle import Bundle
+from restht_deploy.engines import probes
+from restht_deploy.engines.onnx_runtime import OnnxBackend
+from restht_deploy.errors import VideoError
+
+
+@pytest.mark.parametrize("style", ["detailed", "brief"])
+def test_it_names_what_is_in_a_photograph(style):
+    captioner = Captioner(backend="cpu", style=style)
+    assert captioner.backend == "cpu int8"
+    for name, words in (("chelsea", {"cat", "kitten"}), ("coffee", {"cup", "coffee"})):
+        assert words & set(captioner.describe(photo(name)).text.lower().split())
+
+
+def test_a_file_and_its_frames_are_described_alike(captioner, tmp_path):
+    video = write_video(tmp_path / "cat.mp4", [(photo("black"), 6), (photo("chelsea"), 0.2)])
+    assert "cat" in captioner.describe(video).text
+    assert "cat" in captioner.describe([photo("black"), photo("chelsea")]).text
+
+
+def test_nothing_to_see_is_not_described(captioner):
+    noise = np.random.default_rng(0).integers(12, 24, (240, 320, 3), np.uint8)
+    faded = (photo("chelsea") * 0.04).astype(np.uint8)
+    blue = photo("black") + np.uint8([0, 0, 255])
+    assert captioner.describe([photo("black"), ~photo("black"), blue, noise, faded]) is None
+    with pytest.raises(VideoError, match="uint8 RGB"):
+        captioner.describe([photo("chelsea") / 255])
+
+
+def test_it_fits_its_size_and_cannot_say_excluded_words():
+    from restht_deploy.training.words import Exclusions
+
+    assert sum(file.stat().st_size for file in builtin.FOLDER.glob("*.*")) < 40_000_000
+    exclusions = Exclusions(Path(__file__).parents[1] / "recipes" / "excluded-words.txt")
+    words = Bundle.open().vocabulary().tokenizer.get_vocab()
+    assert not exclusions.allow("obama's speech")
+    assert [word for word in words if not exclusions.allow(word)] == []
+
+
+def test_the_shipped_graphs_compute_what_a_fresh_export_does(tmp_path):
+    result = cli("export", "-o", tmp_path / "fresh")
+    assert result.returncode == 0 and result.stdout.count(" ok") == 6, result.stderr
+    shipped, fresh = Bundle.open(), Bundle.open(tmp_path / "fresh")
+
+    def agreed(graph, inputs):
+        outputs = fresh.manifest.graphs[graph].outputs
+        ours, theirs = (OnnxBackend("fp32").load(b, graph).run(inputs, outputs) for b in (shipped, fresh))
+        for name in outputs:
+            np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4)
+        return ours
+
+    keyframes = agreed("frame_encoder", {"pixels": probes.pictures(2, (224, 224, 3))})
+    shapes = {name: port.shape for name, port in fresh.manifest.graphs["local_encoder"].inputs.items()}
+    state = agreed("local_encoder", probes.windows(2, shapes, keyframes))
+    agreed("decoder", probes.steps(2, 100)[1] | state)
+
+
+def test_first_runs_survive_a_kill_and_each_other_and_then_need_no_network(film, tmp_path, monkeypatch):
+    monkeypatch.setenv("RESTHT_CACHE", str(tmp_path / "cache"))
+    command = [*COMMAND, "srt", film, "-o", "-"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as victim:
+        while victim.poll() is None and not list(tmp_path.glob("cache/bundles/*.part/*.onnx")):
+            time.sleep(0.01)
+        victim.kill()
+    rivals = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    first, second = (rival.communicate()[0] for rival in rivals)
+    assert "cat" in first and first == second
+    assert not list(tmp_path.glob("cache/*/*.part"))
+
+    # The prepared bundle is also what one carries to a machine with no network.
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "no-hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    carried = tmp_path / "cache" / builtin.cache_name()
+    assert cli(*command[3:]).stdout == cli(*command[3:], "--model", carried).stdout == first
+
+
+def test_captioning_loads_no_training_or_window_library(film):
+    script = (
+        "import sys, restht_deploy; list(restht_deploy.Captioner().cues(sys.argv[1]));"
+        "print({'torch', 'transformers', 'cv2'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, film], text=True) == "set()\n"
+
+
+def test_bench_prints_each_stage_and_the_cosine(tmp_path):
+    result = cli("bench", write_video(tmp_path / "cat.mp4", [(photo("chelsea"), 1)]))
+    assert all(text in result.stdout for text in ("frame encoder", "search", "real frames"))

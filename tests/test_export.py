@@ -1,0 +1,145 @@
+"""Checkpoints, and the bundles that they export to."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from support import assert_refused, cli, tiny_checkpoint
+
+from restht_deploy import Captioner
+from restht_deploy.bundle import Bundle
+from restht_deploy.engines import probes
+from restht_deploy.errors import ModelError, OutputError
+from restht_deploy.export import bundling
+from restht_deploy.export.graphs import check_portable
+from restht_deploy.models.checkpoint import load_checkpoint
+
+
+@pytest.fixture
+def saved(tmp_path):
+    tiny_checkpoint().save(tmp_path / "a.pt")
+    return tmp_path / "a.pt", torch.load(tmp_path / "a.pt")
+
+
+def prefixed(values):
+    return {f"module.{name}": value for name, value in values.items()}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda c: c,
+        lambda c: {"state_dict": c, "epoch": 3, "best_loss": torch.tensor(0.2)},
+        lambda c: c | {"state_dict": prefixed(c["state_dict"])},
+        lambda c: {"settings": c["settings"], "tokenizer": c["tokenizer"], **c["state_dict"]},
+    ],
+)
+def test_wrapped_checkpoints_load_the_same(saved, wrap):
+    path, contents = saved
+    torch.save(wrap(contents), path)
+    torch.testing.assert_close(load_checkpoint(path).model.state_dict(), contents["state_dict"])
+
+
+def test_a_wrong_checkpoint_names_its_tensors(saved):
+    path, contents = saved
+    del contents["state_dict"]["segments"]
+    contents["state_dict"]["reconstruct.bias"] = torch.zeros(3)
+    torch.save(contents, path)
+    assert_refused(cli("export", path), "missing tensors: segments", "reconstruct.bias is [3], not")
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"settings": Trap()}, tmp_path / "a.pt")
+    with pytest.raises(ModelError, match="loads safely"):
+        load_checkpoint(tmp_path / "a.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+class PyTorchWithoutCache:
+    """An engine that reads every sentence from its start."""
+
+    def __init__(self, model, window):
+        self.model, self.window, self.said = model, window, torch.zeros(1, 0, dtype=torch.int64)
+
+    def run(self, inputs, fetch):
+        self.said = torch.cat([self.said[inputs["parents"]], torch.tensor(inputs["tokens"])[:, None]], 1)
+        logits = self.model(self.window, self.said[None], torch.ones_like(self.said[None]).bool())[0]
+        best = logits.unflatten(0, self.said.shape)[:, -1].log_softmax(-1).topk(16)
+        return {"top_tokens": best.indices, "top_logprobs": best.values}
+
+
+@pytest.mark.parametrize("beams", [1, 3, 8])
+def test_graphs_say_what_pytorch_says(tiny, beams):
+    from restht_deploy.search import search
+
+    checkpoint, bundle = tiny
+    runtime = Captioner(bundle.folder, "cpu", precision="fp32").runtime
+    windows, sentences = probes.windows(12, runtime.window, None), []
+    for index in range(12):
+        features = {k: v[index] if k == "boxes" else 8 * v[index] - 4 for k, v in windows.items()}
+        window = {name: torch.from_numpy(values[None]) for name, values in features.items()}
+        engine = PyTorchWithoutCache(checkpoint.model, window)
+        expected = search(engine, {}, checkpoint.vocabulary, "brief", beams, 8)
+        found = runtime.search(features, "brief", beams)
+        assert [c.text for c in found] == [c.text for c in expected]
+        assert [c.confidence for c in found] == pytest.approx([c.confidence for c in expected], 1e-3)
+        sentences += found
+    assert sentences
+
+
+def test_export_fails_and_writes_nothing_if_a_graph_differs(tmp_path, monkeypatch):
+    checkpoint, trace = tiny_checkpoint(architecture="ssvc"), bundling.head_graphs
+
+    def trace_then_change(model):
+        graphs = trace(model)
+        model.output.bias.data[3] += 0.5
+        return graphs
+
+    monkeypatch.setattr(bundling, "head_graphs", trace_then_change)
+    with pytest.raises(ModelError, match="decoder differs from PyTorch"):
+        bundling.export_bundle(checkpoint, tmp_path / "bundle")
+    assert not list(tmp_path.iterdir())
+
+
+def test_export_replaces_only_a_bundle_and_only_when_told(tiny, tmp_path):
+    checkpoint, bundle = tiny
+    folder = shutil.copytree(bundle.folder, tmp_path / "bundle")
+    with pytest.raises(OutputError, match="--overwrite"):
+        bundling.export_bundle(checkpoint, folder)
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(OutputError, match="other files"):
+        bundling.export_bundle(checkpoint, folder, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("constant", "message"), [(np.float32(-1e9), "overflow FP16"), (np.float64(1), "float64")]
+)
+def test_what_tensorrt_would_get_wrong_is_refused(tiny, constant, message):
+    model = onnx.load(tiny[1].graph_file("decoder"))
+    onnx.checker.check_model(model, full_check=True)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(constant), "mask"))
+    with pytest.raises(ModelError, match=message):
+        check_portable("decoder", model)
+
+
+def test_a_damaged_or_newer_bundle_is_named(tiny, tmp_path):
+    folder = shutil.copytree(tiny[1].folder, tmp_path / "bundle")
+    os.truncate(folder / "decoder.onnx", 100)
+    with pytest.raises(ModelError, match=r"decoder\.onnx does not match"):
+        Captioner(folder, "cpu", precision="fp32")
+    (folder / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(ModelError, match="newer"):
+        Bundle.open(folder)
+
+
+def test_a_bundle_for_precomputed_features_says_so_when_given_a_video(tiny, film):
+    assert_refused(cli("srt", film, "-o", "-", "--model", tiny[1].folder), "no frame encoder")

@@ -1,0 +1,166 @@
+import json
+import logging
+import os
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, assert_refused, cli, needs, photo, write_dataset, write_video
+
+from restht_deploy import Captioner
+from restht_deploy.errors import DatasetError
+from restht_deploy.export.bundling import export_bundle
+from restht_deploy.training import feature_cache, loop
+from restht_deploy.training.cider import Cider
+from restht_deploy.training.corpus import Corpus
+from restht_deploy.training.objectives import sample_captions
+from restht_deploy.training.recipe import Recipe, Reward, Stage
+from restht_deploy.training.text_space import TextSpace
+from restht_deploy.training.train import train
+from restht_deploy.training.words import plain
+
+SAID = ["a cat sits on the sofa", "a dog runs", "the man is big"]
+QUICK = Stage(steps=150, clips=6, captions=2, learning_rate=1e-2, feature_noise=0.1)
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def precomputed(tmp_path):
+    """Three clips at the paper's sizes, with boxes in pixels."""
+    random, rows = np.random.default_rng(0), []
+    for index, caption in enumerate(SAID):
+        shapes = {"appearance": (13, 1536), "motion": (13, 1024), "regions": (5, 6, 2048)}
+        arrays = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
+        np.savez(tmp_path / f"{index}.npz", **arrays, boxes=np.sort(random.integers(640, size=(5, 6, 4))))
+        rows.append({"features": f"{index}.npz", "captions": [caption]})
+    return write_dataset(tmp_path / "data.jsonl", rows)
+
+
+@pytest.mark.parametrize("architecture", ["restht", "ssvc"])
+def test_precomputed_features_train_export_and_describe(precomputed, tmp_path, architecture):
+    model = TINY | {"architecture": architecture, "global_keyframes": 13, "region_keyframes": 5}
+    checkpoint = train([precomputed], tmp_path / "a.pt", Recipe(model=model, stages=[QUICK]))
+    captioner = Captioner(export_bundle(checkpoint, tmp_path / "bundle").folder)
+    assert [captioner.describe(tmp_path / f"{i}.npz").text.lower() for i in range(3)] == SAID
+    arrays = dict(np.load(tmp_path / "1.npz"))
+    assert captioner.describe(arrays).text == "A dog runs"
+    with pytest.raises(DatasetError, match=r"appearance has shape \(13, 5\)"):
+        captioner.describe(arrays | {"appearance": np.zeros((13, 5))})
+
+
+@pytest.mark.parametrize("killed_at", [5, 12])
+def test_a_killed_run_resumes_to_the_same_weights(precomputed, tmp_path, monkeypatch, caplog, killed_at):
+    short = QUICK.model_copy(update={"steps": 8})
+    rewarded = short.model_copy(update={"rewards": {"brief": Reward()}})
+    recipe = Recipe(model=TINY, stages=[short, rewarded])
+    whole = train([precomputed], tmp_path / "whole.pt", recipe).model.state_dict()
+
+    draws, draw = [], loop.Batches.draw
+
+    def draw_or_die(batches):
+        draws.append(1)
+        if len(draws) == killed_at:
+            raise KeyboardInterrupt
+        return draw(batches)
+
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(loop.Batches, "draw", draw_or_die)
+    with pytest.raises(KeyboardInterrupt):
+        train([precomputed], tmp_path / "a.pt", recipe)
+    with caplog.at_level(logging.INFO):
+        resumed = train([precomputed], tmp_path / "a.pt", recipe).model.state_dict()
+    assert len(draws) == 17 and "resuming" in caplog.text
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    other = train([precomputed], tmp_path / "b.pt", recipe, seed=1).model.state_dict()
+    assert not torch.equal(other["segments"], whole["segments"])
+
+
+def test_rewards_alone_teach_the_right_words(precomputed, tmp_path):
+    barely = QUICK.model_copy(update={"steps": 12})
+    rewarded = Stage(steps=80, clips=6, learning_rate=3e-3, rewards={"brief": Reward()})
+
+    def right(stages):
+        checkpoint = train([precomputed], tmp_path / "a.pt", Recipe(model=TINY, stages=stages))
+        model, vocabulary, arrays = checkpoint.model, checkpoint.vocabulary, np.load(tmp_path / "1.npz")
+        window = {k: torch.tensor(arrays[k][None, : s[0]]).float() for k, s in model.settings.window.items()}
+        starts = torch.full((1, 200), vocabulary.starts["brief"])
+        return (sample_captions(model, window, starts, 0)[0] == vocabulary.encode("dog")[0]).any(1).sum()
+
+    assert right([barely, rewarded]) > right([barely]) + 40
+
+
+def test_our_cider_is_the_coco_one():
+    from pycocoevalcap.cider.cider import Cider as Coco
+
+    random = np.random.default_rng(0)
+
+    def sentence():
+        return random.integers(1, 7, random.integers(2, 9)).tolist()
+
+    references = [[sentence() for _ in range(random.integers(1, 5))] for _ in range(30)]
+    said = [sentence() for _ in references]
+    corpus = Corpus(references, [{"appearance": np.zeros((1, 2))}], [""] * 30, 7, CPU)
+    padded = torch.tensor([[[*words, *[-1] * (8 - len(words))]] for words in said])
+    ours = Cider(corpus.captions, 7)(padded, corpus.references(torch.arange(30)))
+    theirs, own = (
+        {i: [" ".join(map(str, s)) for s in group] for i, group in enumerate(side)}
+        for side in (references, [[words] for words in said])
+    )
+    assert ours[:, 0].tolist() == pytest.approx(Coco().compute_score(theirs, own)[1], abs=1e-4)
+
+
+def test_imagined_features_point_at_their_own_words():
+    torch.manual_seed(0)
+    words = torch.nn.functional.normalize(torch.randn(41, 64))
+    captions = [[[word, 0]] for word in range(1, 41)]  # ten words have no picture
+    pictures = [{"appearance": words[word, None].numpy()} for word in range(1, 31)]
+    corpus = Corpus(captions, pictures, [""] * 40, 41, CPU)
+    clips, donors = torch.arange(30, 40), torch.arange(10)
+    window = corpus.draw_window(donors, {"appearance": (2, 64)})
+    moved = TextSpace(corpus, words).imagine(window, donors, clips, corpus.references(clips), torch.zeros(10))
+    assert (moved["appearance"][:, 0] @ words.T).argmax(1).tolist() == list(range(31, 41))
+
+
+def test_captions_are_normalised():
+    assert plain("The man 's dog doesn t wear a T-shirt, in t shirt weather .") == (
+        "the man's dog doesn't wear a t-shirt in t shirt weather"
+    )
+
+
+@pytest.fixture
+def clips(tmp_path):
+    said = {"chelsea": "my tabby marmaduke stares", "coffee": "an espresso waits", "black": "nothing"}
+    for name in said:
+        write_video(tmp_path / f"{name}.mp4", [(photo(name), 0.5)])
+    rows = [{"video": f"{name}.mp4", "captions": [caption]} for name, caption in said.items()]
+    return write_dataset(tmp_path / "clips.jsonl", rows)
+
+
+def test_every_kind_of_stage_runs_on_video_and_features_are_cached(clips, tmp_path, monkeypatch):
+    text = write_dataset(tmp_path / "text.jsonl", [{"id": 1, "captions": ["a zebra grazes"]}])
+    shared = {"steps": 2, "clips": 4, "imagined_share": 0.5, "donors": 2}
+    rewards = {"detailed": Reward(match=1, sight=1)}
+    stages = [Stage(**shared, concepts_only=True), Stage(**shared), Stage(**shared, rewards=rewards)]
+    checkpoint = train([text, clips], tmp_path / "a.pt", Recipe(model=TINY, stages=stages))
+    assert checkpoint.vocabulary.unknown not in checkpoint.vocabulary.encode("zebra marmaduke")
+    monkeypatch.setattr(feature_cache, "clip_pictures", None)
+    train([clips], tmp_path / "b.pt", Recipe(model=TINY, stages=[Stage(steps=1)]))
+
+
+def test_faults_are_named_before_training(clips, tmp_path):
+    with pytest.raises(DatasetError, match="spatial"):
+        train([clips], tmp_path / "a.pt", Recipe(model={"spatial": "both"}))
+    (tmp_path / "coffee.mp4").write_text("no video")
+    result = cli("train", clips, "-o", tmp_path / "a.pt")
+    assert result.returncode == 1 and "clips.jsonl, line 2" in result.stderr.splitlines()[-1]
+
+
+def test_eval_scores_and_says_when_java_is_missing(clips, tmp_path, monkeypatch):
+    needs("java")
+    cli("eval", clips, "--predictions", tmp_path / "said.jsonl", env={**os.environ, "PATH": ""})
+    said = [json.loads(line) for line in (tmp_path / "said.jsonl").read_text().splitlines()]
+    assert "cat" in said[0]["caption"] and said[2] == {"video": "black.mp4", "caption": "", "confidence": 0}
+    scores = json.loads(cli("eval", write_dataset(tmp_path / "own.jsonl", said[:2])).stdout)
+    assert (scores["bleu4"], scores["rouge_l"], scores["meteor"], scores["clips"]) == (100, 100, 100, 2)
+    monkeypatch.setenv("PATH", "")
+    assert_refused(cli("eval", clips), "need Java")

@@ -1,0 +1,179 @@
+"""Videos as people really have them give the same pictures at the same times."""
+
+import math
+import shutil
+
+import av
+import numpy as np
+import pytest
+from support import assert_refused, cli, ffmpeg, photo, write_video
+
+from restht_deploy.errors import VideoError
+from restht_deploy.video.reader import Video
+
+X264 = ["-c:v", "libx264", "-preset", "veryfast", "-crf", "16", "-g", "15"]
+SHAPE = (56, 56, 3)
+
+
+def hdr(transfer):
+    source = "setparams=colorspace=bt470bg:color_primaries=bt709:color_trc=bt709:range=tv"
+    chain = f"{source},zscale=t={transfer}:p=bt2020:m=bt2020nc:npl=203,format=yuv420p10le"
+    tags = ["-color_trc", transfer, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
+    return ["-vf", chain, *X264, *tags]
+
+
+RECODED = {
+    "variable-rate.mkv": ["-vf", "select='lt(t,2)+not(mod(n,5))+eq(n,119)'", "-fps_mode", "vfr", *X264],
+    "late-start.ts": ["-c", "copy", "-output_ts_offset", "600"],
+    "late-start.mkv": ["-c", "copy", "-output_ts_offset", "600"],
+    "clock-wraps.ts": ["-c", "copy", "-output_ts_offset", "95439"],
+    "no-duration.webm": ["-c:v", "libvpx", "-b:v", "1M", "-deadline", "realtime", "-live", "1"],
+    "no-timestamps.h264": ["-c", "copy"],
+    "fragmented.mp4": ["-c", "copy", "-movflags", "frag_keyframe+empty_moov"],
+    "flash.flv": ["-c", "copy"],
+    "program.mpg": ["-r", "30", "-c:v", "mpeg2video", "-q:v", "2", "-bf", "2"],
+    "latin1-tag.avi": ["-c:v", "mpeg4", "-q:v", "2", "-metadata", "title=\udcff\udcc9"],
+    "b-frames.avi": X264,
+    "ten-bit.mp4": [*X264, "-pix_fmt", "yuv420p10le"],
+    "full-range.mov": ["-c:v", "mjpeg", "-q:v", "2", "-pix_fmt", "yuvj422p"],
+    "bt709.mp4": ["-vf", "scale=out_color_matrix=bt709", "-colorspace", "bt709", *X264],
+    "interlaced.ts": ["-vf", "setfield=tff", *X264, "-flags", "+ildct+ilme"],
+    "rgb.mkv": ["-c:v", "ffv1", "-pix_fmt", "bgr0"],
+    "anamorphic.mp4": ["-vf", "scale=iw/2:ih,setsar=2", *X264],
+    "pq.mp4": hdr("smpte2084"),
+    "hlg.mp4": hdr("arib-std-b67"),
+}
+
+
+def shown(path, *span):
+    with Video.open(path) as video:
+        return [(f.time, f.end, f.picture(SHAPE).astype(int), f.aspect) for f in video.frames(*span)]
+
+
+def assert_same(path, film, captioner, caplog, levels=4):
+    clean, frames = shown(film), shown(path)
+    assert frames[0][0] == pytest.approx(0, abs=2e-3)
+    assert frames[-1][1] == pytest.approx(8, abs=2e-3)
+    for time, _, picture, aspect in frames:
+        assert np.abs(picture - clean[int(time * 15 + 0.1)][2]).mean() < levels, time
+        assert aspect == pytest.approx(4 / 3, abs=0.02)
+    for start, expected in ((3.9, clean[0]), (4.5, clean[-1])):
+        part = shown(path, start, 6.1)
+        assert (part[0][0], part[-1][1]) == pytest.approx((start, 6.1))
+        assert np.abs(part[0][2] - expected[2]).mean() < levels
+    cues = list(captioner.cues(path))
+    assert [cue.start for cue in cues] == pytest.approx([0, 4], abs=2e-3)
+    assert "cat" in cues[0].text
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("name", RECODED)
+def test_other_clocks_containers_and_pixels(name, film, tmp_path, captioner, caplog):
+    ffmpeg("-i", film, *RECODED[name], tmp_path / name)
+    assert_same(tmp_path / name, film, captioner, caplog, 9 if name in ("pq.mp4", "hlg.mp4") else 4)
+
+
+@pytest.mark.parametrize(
+    ("stored", "degrees", "mirrored"),
+    [("transpose=clock", 90, 0), ("hflip,vflip", 180, 0), ("transpose=cclock", 270, 0), ("hflip", 0, 1)],
+)
+def test_display_matrices(stored, degrees, mirrored, film, tmp_path, captioner, caplog):
+    ffmpeg("-i", film, "-vf", stored, *X264, tmp_path / "stored.mp4")
+    with av.open(tmp_path / "stored.mp4") as source, av.open(tmp_path / "a.mp4", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        stream.set_display_rotation(degrees, hflip=bool(mirrored))
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                target.mux(packet)
+    assert_same(tmp_path / "a.mp4", film, captioner, caplog)
+
+
+@pytest.mark.parametrize("offset", [4, 0, 5000])
+def test_size_and_clock_change_midway(offset, film, tmp_path, captioner, caplog):
+    first = ffmpeg("-i", film, "-t", 4, *X264, "-f", "mpegts", "-")
+    smaller = ["-vf", "scale=160:120", *X264, "-output_ts_offset", offset]
+    (tmp_path / "a.ts").write_bytes(first + ffmpeg("-ss", 4, "-i", film, *smaller, "-f", "mpegts", "-"))
+    assert_same(tmp_path / "a.ts", film, captioner, caplog)
+
+
+@pytest.mark.parametrize("name", ["cam:1 日本 [a].MP4", "100%d.mp4", "-dash.mp4", "concat:a|b"])
+def test_odd_names(name, film, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(film, name)
+    assert len(shown(name)) == 120
+
+
+def test_times_count_from_the_start_of_the_sound(film, tmp_path):
+    sound = ["-f", "lavfi", "-i", "sine=d=20", "-c:v", "copy", "-c:a", "pcm_s16le"]
+    ffmpeg("-itsoffset", 1, "-i", film, *sound, tmp_path / "a.mkv")
+    assert shown(tmp_path / "a.mkv")[0][0] == pytest.approx(1, abs=2e-3)
+
+
+def test_sound_that_outlasts_the_picture_is_no_damage(film, tmp_path, caplog):
+    ffmpeg("-i", film, "-f", "lavfi", "-i", "sine=d=20", "-c:v", "copy", tmp_path / "a.mkv")
+    assert len(shown(tmp_path / "a.mkv")) == 120 and not caplog.records
+
+
+def test_a_trimmed_file_ends_when_its_frames_do(film, tmp_path, captioner):
+    ffmpeg("-ss", 0.55, "-i", film, "-c", "copy", tmp_path / "a.mp4")
+    cues = list(captioner.cues(tmp_path / "a.mp4"))
+    assert cues[1].start == pytest.approx(3.42, abs=0.04) and cues[1].end <= 7.45
+
+
+def test_seeking_does_not_decode_from_the_top(film, film_ts, monkeypatch):
+    decoded, decode = [], Video._try_decode
+    monkeypatch.setattr(Video, "_try_decode", lambda v, p: decoded.append(p) or decode(v, p))
+    for path in (film, film_ts):
+        decoded.clear()
+        assert len(shown(path, 7, math.inf)) == 15 and len(decoded) < 35
+
+
+def test_damaged_packets_are_counted_and_passed(film, tmp_path, caplog):
+    data = bytearray(film.read_bytes())
+    with av.open(film) as container:
+        for packet in [p for p in container.demux() if p.size and not p.is_keyframe][20:80:20]:
+            data[packet.pos : packet.pos + 4] = b"\xff" * 4
+    (tmp_path / "a.mp4").write_bytes(data)
+    assert shown(tmp_path / "a.mp4")[-1][1] == pytest.approx(8)
+    assert "skipped 3 damaged packets" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_download_that_stopped_gives_what_is_there(name, film, tmp_path, captioner, caplog):
+    path = tmp_path / name
+    ffmpeg("-i", film, "-c", "copy", "-movflags", "+faststart", path)
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][90] + 50
+    path.write_bytes(path.read_bytes()[:cut])
+    assert [cue.end for cue in captioner.cues(path)][1] == pytest.approx(6, abs=0.1)
+    assert "stops at 6.0 s of 8.0 s" in caplog.text
+
+
+def test_one_frame_gives_one_cue_and_black_gives_none(tmp_path, captioner):
+    (cue,) = captioner.cues(write_video(tmp_path / "one.mp4", [(photo("chelsea"), 0)]))
+    assert (cue.start, cue.end) == (0, 0.067)
+    result = cli("srt", write_video(tmp_path / "black.mp4", [(photo("black"), 3)]))
+    assert result.returncode == 0 and "nothing to see" in result.stderr
+    assert (tmp_path / "black.srt").read_bytes() == b""
+
+
+def test_unreadable_files_get_one_line_and_no_output(film, tmp_path):
+    ffmpeg("-i", film, "-frames:v", 1, tmp_path / "cover.jpg")
+    cover = ["-i", tmp_path / "cover.jpg", "-map", 0, "-map", 1, "-disposition:v", "attached_pic"]
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", *cover, "-c:v", "copy", tmp_path / "song.mp3")
+    (tmp_path / "no-index.mp4").write_bytes(film.read_bytes()[:20_000])
+    (tmp_path / "page.mp4").write_text("<html><body>404 Not Found</body></html>")
+    (tmp_path / "notes.txt").write_text("Dear diary\n" * 500)
+    (tmp_path / "empty.mp4").touch()
+    causes = {"song.mp3": "no video stream", "no-index.mp4": "index", "page.mp4": "not a readable"}
+    causes |= {"notes.txt": "text file", "empty.mp4": "is empty", "absent.mp4": "no such file"}
+    for name, cause in causes.items():
+        assert_refused(cli("srt", tmp_path / name), name, cause)
+    assert not list(tmp_path.glob("*.srt"))
+
+
+def test_frames_over_the_limit_are_refused(tmp_path):
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W10000 H9000 F25:1 C420\nFRAME\n" + bytes(99))
+    with pytest.raises(VideoError, match="10000x9000 are over the limit"):
+        Video.open(tmp_path / "huge.y4m")
