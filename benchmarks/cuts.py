@@ -10,6 +10,7 @@ from material import join
 
 from restht_deploy import Captioner
 from restht_deploy.dataset import read_dataset
+from restht_deploy.subtitles.scenes import FILE_PACE
 from restht_deploy.video.keyframes import watch
 from restht_deploy.video.reader import Video
 
@@ -26,7 +27,7 @@ def main(scratch: Path, dataset: Path, *cameras: Path) -> None:
     for video in cameras:
         with Video.open(video) as opened:
             runtime = captioner.runtime
-            moments = watch(opened.frames(), runtime.encode, runtime.picture_shape, 1.0)
+            moments = watch(opened.frames(), runtime.encode, runtime.picture_shape, FILE_PACE)
             shots = [round(moment.frame.time, 2) for moment in moments if moment.new_shot]
         cues = list(captioner.cues(video))
         print(f"{video.name}: {len(cues)} cues, false cuts at {shots[1:]}")

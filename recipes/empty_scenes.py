@@ -38,9 +38,9 @@ FEATURES = items("""trees, grass, buildings, parked cars, white lines, gray pave
 VIEWS = items("""mountains, a city, a city at night, the ocean, a lake, a river, a forest, a desert,
     a sunset, clouds in the sky, a waterfall, a house, a building, a farm, a harbor, a fire,
     flowers, a concrete surface, gray pavement, a brick wall, a ceiling, rain, a snowy hill""")
-THINGS = items("""a bottle, bottles, a cup, a glass, a laptop, a phone, a book, a box, boxes, a bowl,
-    a plate of food, fruit, vegetables, a cake, a plant, a lamp, tools, toys, a bag, shoes, a clock,
-    a camera, a keyboard, paper, a machine, cans, a vase of flowers, candles""")
+THINGS = items("""a bottle, bottles, a cup, a glass, a laptop, a phone, a book, a box, boxes,
+    a bowl, a plate of food, fruit, vegetables, a cake, a plant, a lamp, tools, toys, a bag, shoes,
+    a clock, a camera, a keyboard, paper, a machine, cans, a vase of flowers, candles""")
 SURFACES = items("a table, a shelf, a counter")
 TRAFFIC = items("a white car, a red car, a black car, a blue car, a truck, a bus, two cars, cars")
 ROADS = items("a road, a street")

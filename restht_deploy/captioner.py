@@ -14,18 +14,16 @@ from restht_deploy.engines.selection import Choice
 from restht_deploy.errors import VideoError
 from restht_deploy.features import Features, checked, is_feature_file, joined, read_features
 from restht_deploy.files import StrPath
-from restht_deploy.runtime import DEFAULT_BEAMS, Runtime
+from restht_deploy.runtime import Runtime
 from restht_deploy.search import Caption
-from restht_deploy.subtitles.scenes import Scene, split_scenes
+from restht_deploy.subtitles.scenes import FILE_PACE, Scene, split_scenes
 from restht_deploy.subtitles.timing import Cue, time_cues
-from restht_deploy.video.frames import Frame, from_arrays
-from restht_deploy.video.keyframes import Keyframe, watch
+from restht_deploy.video.frames import Frame, from_arrays, needs_runs
+from restht_deploy.video.keyframes import Keyframe, encode_distinct, watch
 from restht_deploy.video.pictures import Picture
 from restht_deploy.video.reader import Video
 from restht_deploy.video.sampling import clip_pictures, sample_pictures
 from restht_deploy.video.sources import LiveSource, live_frames
-
-_KEYFRAME_INTERVAL = 1.0  # seconds, in a file
 
 
 class Captioner:
@@ -40,7 +38,7 @@ class Captioner:
         precision: str = "auto",
         threads: int = 0,
         gpu: int = 0,
-        beams: int = DEFAULT_BEAMS,
+        beams: int | None = None,
     ) -> None:
         self._threads = threads
         choice = Choice(backend, precision, threads, gpu)
@@ -96,11 +94,11 @@ class Captioner:
             length = min(end, opened.claimed_duration or math.inf) - start
 
             def frames() -> Iterator[Frame]:
-                for frame in opened.frames(start, end):
+                for frame in opened.frames(start, end, sparse=not needs_runs(shape)):
                     progress((frame.time - start) / max(length, 1e-3))
                     yield frame
 
-            moments = watch(frames(), self.runtime.encode, shape, _KEYFRAME_INTERVAL)
+            moments = watch(frames(), self.runtime.encode, shape, FILE_PACE)
             for cue, scene in time_cues(
                 split_scenes(moments),
                 lambda scene: self._sentences(scene.window(slots)),
@@ -113,7 +111,7 @@ class Captioner:
         """`stream`, with an item for every frame that was looked at."""
         shape = self.runtime.picture_shape
         with closing(live_frames(source, duration, self._threads)) as frames:
-            moments = watch(frames, self.runtime.encode, shape, live.KEYFRAME_INTERVAL)
+            moments = watch(frames, self.runtime.encode, shape, live.PACE)
             yield from live.follow(moments, self._sentences, self.runtime.keyframes)
 
     def _sentences(self, window: Sequence[Keyframe]) -> Iterator[Caption]:
@@ -131,4 +129,4 @@ class Captioner:
             return checked(read_features(Path(clip)), runtime.window, clip)
         else:
             pictures = clip_pictures(clip, runtime.keyframes, runtime.picture_shape, self._threads)
-        return joined([runtime.encode(picture) for picture in pictures]) if pictures else None
+        return joined(encode_distinct(pictures, runtime.encode)) if pictures else None

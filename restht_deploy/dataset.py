@@ -26,7 +26,9 @@ class Clip:
 def read_dataset(path: Path) -> list[Clip]:
     """Check every line before returning, so that no long work starts on a faulty file."""
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
             lines = list(file)
     except UnicodeDecodeError as error:
         raise DatasetError(f"{path}: not UTF-8 text; save it as UTF-8") from error

@@ -9,9 +9,9 @@ from restht_deploy.grammar import says_the_same
 from restht_deploy.search import Caption
 from restht_deploy.subtitles.lines import wrap
 from restht_deploy.video.frames import Frame
-from restht_deploy.video.keyframes import SAME_SCENE, Keyframe, Moment
+from restht_deploy.video.keyframes import SAME_SCENE, Keyframe, Moment, Pace
 
-KEYFRAME_INTERVAL = 0.5  # seconds
+PACE = Pace(eventful=0.5, steady=0.5)
 _DWELL = 2.0  # seconds that a caption stays within one shot, however its content changes
 
 

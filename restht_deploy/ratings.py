@@ -29,7 +29,9 @@ def blank_sheet(captions: Iterable[tuple[str, str]]) -> str:
     writer = csv.writer(sheet, quoting=csv.QUOTE_ALL)
     writer.writerow(["video", "caption", *ASPECTS])
     for row in captions:
-        cells = [f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell for cell in row]
+        cells = [
+            f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell for cell in row
+        ]
         writer.writerow([*cells, *[""] * len(ASPECTS)])
     return "\ufeff" + sheet.getvalue()
 

@@ -11,23 +11,24 @@ from restht_deploy.engines.selection import Choice, load_verified
 from restht_deploy.errors import ModelError
 from restht_deploy.features import Features
 from restht_deploy.search import Caption, search
-from restht_deploy.video.pictures import Picture
 from restht_deploy.spreading import spread
+from restht_deploy.video.pictures import Picture
 
-DEFAULT_BEAMS = 3
-_SHORT_STYLE = "brief"
+_BEAMS = {"detailed": 1, "brief": 3}  # a wider search finds safer, less telling sentences
+_SHORT_STYLE, _SHORT_BEAMS = "brief", 6
 
 
 class Runtime:
     def __init__(
-        self, bundle: Bundle, choice: Choice, style: str | None = None, beams: int = DEFAULT_BEAMS
+        self, bundle: Bundle, choice: Choice, style: str | None = None, beams: int | None = None
     ) -> None:
         self.bundle, self.vocabulary = bundle, bundle.vocabulary()
         styles = list(self.vocabulary.starts)
-        self.style, self.beams = style or styles[0], beams
+        self.style = style or styles[0]
         if self.style not in styles:
             raise ModelError(f"this model has no style {style!r}; it has {' and '.join(styles)}")
-        if not 1 <= beams <= MAX_BATCH:
+        self.beams = _BEAMS[self.style] if beams is None else beams
+        if not 1 <= self.beams <= MAX_BATCH:
             raise ModelError(f"beams must be from 1 to {MAX_BATCH}, not {beams}")
         inputs = bundle.manifest.graphs[LOCAL_ENCODER].inputs
         self.window = {name: port.shape for name, port in inputs.items()}
@@ -68,5 +69,5 @@ class Runtime:
         own = self.search(features, self.style, self.beams)
         yield from own[:1]
         short = _SHORT_STYLE if _SHORT_STYLE in self.vocabulary.starts else self.style
-        yield from self.search(features, short, min(MAX_BATCH, self.beams + 3))
+        yield from self.search(features, short, _SHORT_BEAMS)
         yield from own[1:]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,17 +30,12 @@ class _Beam(NamedTuple):
 
 
 def may_follow(tokens: tuple[int, ...], token: int, vocabulary: Vocabulary) -> bool:
-    """No empty or unfinished sentence, no stutter and no repeated pair of words."""
+    """No empty or unfinished sentence, and no word twice, except small ones that are apart."""
     small = vocabulary.dangling
     if token == vocabulary.end:
         return bool(tokens) and tokens[-1] not in small
-    if token in vocabulary.unspoken:
-        return False
-    if token in tokens[-1 if token in small else -2 :]:
-        return False
-    if not tokens or (tokens[-1] in small and token in small):
-        return True
-    return (tokens[-1], token) not in pairwise(tokens)
+    said = tokens[-1:] if token in small else tokens
+    return token not in said and token not in vocabulary.unspoken
 
 
 def search(

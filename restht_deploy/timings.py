@@ -58,7 +58,7 @@ def compare(
             appearances[side].append(window["appearance"])
             with timed("local encoder", side):
                 runtime.engines[LOCAL_ENCODER].run(runtime.window_of(window), ())
-            for beams in sorted({1, ours.beams}):
+            for beams in (1, 3):
                 with timed(f"local encoder and search, {beams} wide", side):
                     runtime.search(window, runtime.style, beams)
     medians = {stage: list(map(statistics.median, sides)) for stage, sides in samples.items()}

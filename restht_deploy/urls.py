@@ -13,4 +13,9 @@ def is_url(source: object) -> bool:
 def without_secrets(text: str) -> str:
     """Hide user names, passwords and queries, in which cameras take passwords too."""
     text = re.sub(rf"({_SCHEME}).*@", r"\1***@", text, flags=re.IGNORECASE)
-    return re.sub(rf"({_SCHEME}\S*?)(?:\?|[;&/_](?=\w*(?:pass|pwd)\w*=))\S*", r"\1?***", text, flags=re.IGNORECASE)
+    return re.sub(
+        rf"({_SCHEME}\S*?)(?:\?|[;&/_](?=\w*(?:pass|pwd)\w*=))\S*",
+        r"\1?***",
+        text,
+        flags=re.IGNORECASE,
+    )

@@ -22,7 +22,7 @@ class Vocabulary:
     def __init__(self, tokenizer_json: str) -> None:
         self.json = tokenizer_json
         self.tokenizer = Tokenizer.from_str(tokenizer_json)
-        self.end: int = self.tokenizer.token_to_id(END)
+        self.end: int = self.tokenizer.get_vocab().get(END, -1)
         self.unknown: int | None = self.tokenizer.token_to_id(UNKNOWN)
         starts = {style: self.tokenizer.token_to_id(style_token(style)) for style in STYLES}
         self.starts: dict[str, int] = {k: v for k, v in starts.items() if v is not None}
@@ -34,7 +34,7 @@ class Vocabulary:
             vocabulary = cls(tokenizer_json)
         except Exception as error:  # the library raises no narrower type
             raise ModelError(f"{source}: the tokenizer cannot be read: {error}") from error
-        if vocabulary.end is None or not vocabulary.starts:
+        if vocabulary.end < 0 or not vocabulary.starts:
             raise ModelError(f"{source}: the tokenizer lacks {END} or {style_token('brief')}")
         return vocabulary
 

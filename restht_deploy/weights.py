@@ -10,8 +10,12 @@ _SCALE_SUFFIX = ":scale"
 _SMALLEST_PACKED = 60_000  # values; smaller tensors would save little
 
 
-def quantise_rows(matrix: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    scales = (np.maximum(np.abs(matrix).max(1), 1e-12) / 127).astype(np.float32)
+def quantise_rows(
+    matrix: NDArray[Any], least_peaks: NDArray[Any] | float = 0.0
+) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Level 127 stands for a row's largest size, or for `least_peaks` where that is more."""
+    peaks = np.maximum(np.abs(matrix).max(1), least_peaks)
+    scales = (np.maximum(peaks, 1e-12) / 127).astype(np.float32)
     return np.round(matrix / scales[:, None]).astype(np.int8), scales
 
 

@@ -68,7 +68,8 @@ def http(*streams, seconds=0.0, sized=False):
 
 def rtsp(data, credentials):
     """RFC 2326, with Basic authentication and RTP interleaved on the connection."""
-    sdp = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=test\r\nt=0 0\r\nm=video 0 RTP/AVP 33\r\na=control:0\r\n"
+    sdp = "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=test\r\nt=0 0\r\nm=video 0 RTP/AVP 33\r\n"
+    sdp += "a=control:0\r\n"
     answers = {
         "DESCRIBE": f"Content-Type: application/sdp\r\nContent-Length: {len(sdp)}\r\n\r\n{sdp}",
         "SETUP": "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n\r\n",
@@ -80,9 +81,15 @@ def rtsp(data, credentials):
             method, headers = read_request(reader)
             if method is None:
                 return
-            known = headers.get("authorization") == f"Basic {base64.b64encode(credentials).decode()}"
+            known = (
+                headers.get("authorization") == f"Basic {base64.b64encode(credentials).decode()}"
+            )
             status = "200 OK" if known else "401 Unauthorized"
-            rest = answers.get(method, "\r\n") if known else 'WWW-Authenticate: Basic realm="t"\r\n\r\n'
+            rest = (
+                answers.get(method, "\r\n")
+                if known
+                else 'WWW-Authenticate: Basic realm="t"\r\n\r\n'
+            )
             writer.write(f"RTSP/1.0 {status}\r\nCSeq: {headers['cseq']}\r\n{rest}".encode())
         for index, chunk in enumerate(paced(data, 0)):
             packet = struct.pack(">BBHII", 0x80, 33, index, index * 90, 1) + chunk

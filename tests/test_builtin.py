@@ -56,18 +56,24 @@ def test_the_shipped_graphs_compute_what_a_fresh_export_does(tmp_path):
 
     def agreed(graph, inputs):
         outputs = fresh.manifest.graphs[graph].outputs
-        ours, theirs = (OnnxBackend("fp32").load(b, graph).run(inputs, outputs) for b in (shipped, fresh))
+        ours, theirs = (
+            OnnxBackend("fp32").load(b, graph).run(inputs, outputs) for b in (shipped, fresh)
+        )
         for name in outputs:
             np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4)
         return ours
 
     keyframes = agreed("frame_encoder", {"pixels": probes.pictures(2, (224, 224, 3))})
-    shapes = {name: port.shape for name, port in fresh.manifest.graphs["local_encoder"].inputs.items()}
+    shapes = {
+        name: port.shape for name, port in fresh.manifest.graphs["local_encoder"].inputs.items()
+    }
     state = agreed("local_encoder", probes.windows(2, shapes, keyframes))
     agreed("decoder", probes.steps(2, 100)[1] | state)
 
 
-def test_first_runs_survive_a_kill_and_each_other_and_then_need_no_network(film, tmp_path, monkeypatch):
+def test_first_runs_survive_a_kill_and_each_other_and_then_need_no_network(
+    film, tmp_path, monkeypatch
+):
     monkeypatch.setenv("RESTHT_CACHE", str(tmp_path / "cache"))
     command = [*COMMAND, "srt", film, "-o", "-"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as victim:

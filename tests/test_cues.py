@@ -61,9 +61,17 @@ def test_shots_long_enough_to_read_each_get_their_own_cue(lengths):
 def test_a_short_shot_gets_a_shorter_sentence_or_joins_its_likelier_neighbour():
     def cues(middle, contrast):
         edges = [0, 5, 5 + middle, 10 + middle]
-        scenes = [Scene(a, b, True, c) for (a, b), c in zip(pairwise(edges), (1, 0.3, contrast), strict=True)]
-        offered = [Caption("A big dog runs on the grass with a man", 1), Caption("A dog runs on grass", 1)]
-        return [(cue.start, len(cue.text)) for cue, _ in time_cues(scenes, lambda _: offered, 1 / 25)]
+        scenes = [
+            Scene(a, b, True, c)
+            for (a, b), c in zip(pairwise(edges), (1, 0.3, contrast), strict=True)
+        ]
+        offered = [
+            Caption("A big dog runs on the grass with a man", 1),
+            Caption("A dog runs on grass", 1),
+        ]
+        return [
+            (cue.start, len(cue.text)) for cue, _ in time_cues(scenes, lambda _: offered, 1 / 25)
+        ]
 
     assert cues(1.25, 0.5) == [(0, 38), (5, 19), (6.25, 38)]
     assert cues(0.5, 0.5) == [(0, 38), (5.5, 38)]

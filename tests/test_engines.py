@@ -44,7 +44,9 @@ def real(cache):
 
 def start_state(loaded, real, batch, fetch=()):
     bundle, _, engines = loaded
-    shapes = {name: port.shape for name, port in bundle.manifest.graphs["local_encoder"].inputs.items()}
+    shapes = {
+        name: port.shape for name, port in bundle.manifest.graphs["local_encoder"].inputs.items()
+    }
     return engines["local_encoder"].run(probes.windows(batch, shapes, real[1]), fetch)
 
 
@@ -90,7 +92,9 @@ def test_beams_fan_out_and_change_places_on_the_device(loaded, real):
         assert errors[row] < 0.3 * errors[1 - row]
 
 
-def test_a_back_end_with_wrong_numbers_is_passed_over_and_the_verdict_kept(tiny, monkeypatch, caplog):
+def test_a_back_end_with_wrong_numbers_is_passed_over_and_the_verdict_kept(
+    tiny, monkeypatch, caplog
+):
     runs = []
 
     class WrongAboveBatchOne(OnnxEngine):
@@ -167,7 +171,10 @@ def test_each_architecture_compiles_and_a_stale_engine_is_not_used(tensorrt, tin
     ("graph", "message"),
     [
         ("(float[n, 6] x) => (int64[2, m] y) { y = NonZero(x) }", "NonZero"),
-        ("(float[n, 6] x) => (float[1, 2, 3] y) <int64[3] s = {1, 2, 3}> { y = Reshape(x, s) }", "baked in"),
+        (
+            "(float[n, 6] x) => (float[1, 2, 3] y) <int64[3] s = {1, 2, 3}> { y = Reshape(x, s) }",
+            "baked in",
+        ),
         ("(float[1, 6] x) => (float[1, 6] y) { y = Relu(x) }", "baked in"),
     ],
 )

@@ -35,7 +35,9 @@ def attention_layer(layer, query, items):
         heads.append(weights @ [apply(layer.value, item)[part] for item in items])
     hidden = np.maximum(apply(layer.mlp[0], apply(layer.output, np.concatenate(heads))), 0)
     x = apply(layer.mlp[2], hidden)
-    return (x - x.mean()) / (x.var() + 1e-5) ** 0.5 * array(layer.norm.weight) + array(layer.norm.bias)
+    return (x - x.mean()) / (x.var() + 1e-5) ** 0.5 * array(layer.norm.weight) + array(
+        layer.norm.bias
+    )
 
 
 BOXES = [[0, 0, 0.5, 0.5], [0.25, 0.25, 0.5, 0.5], [0.6, 0.6, 1, 1]]
@@ -164,7 +166,9 @@ def test_our_lstm_is_pytorchs():
     theirs = torch.nn.LSTM(12, 16, batch_first=True, bidirectional=True)
     for suffix, cell in (("l0", ours.ahead), ("l0_reverse", ours.back)):
         values = (*cell.gates.weight.split([12, 16], 1), cell.gates.bias, torch.zeros(64))
-        for name, value in zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), values, strict=True):
+        for name, value in zip(
+            ("weight_ih", "weight_hh", "bias_ih", "bias_hh"), values, strict=True
+        ):
             theirs.get_parameter(f"{name}_{suffix}").data = value.detach().clone()
     frames = torch.randn(2, 5, 12)
     torch.testing.assert_close(ours(frames)[0], theirs(frames)[0])

@@ -71,8 +71,12 @@ class PyTorchWithoutCache:
         self.model, self.window, self.said = model, window, torch.zeros(1, 0, dtype=torch.int64)
 
     def run(self, inputs, fetch):
-        self.said = torch.cat([self.said[inputs["parents"]], torch.tensor(inputs["tokens"])[:, None]], 1)
-        logits = self.model(self.window, self.said[None], torch.ones_like(self.said[None]).bool())[0]
+        self.said = torch.cat(
+            [self.said[inputs["parents"]], torch.tensor(inputs["tokens"])[:, None]], 1
+        )
+        logits = self.model(self.window, self.said[None], torch.ones_like(self.said[None]).bool())[
+            0
+        ]
         best = logits.unflatten(0, self.said.shape)[:, -1].log_softmax(-1).topk(16)
         return {"top_tokens": best.indices, "top_logprobs": best.values}
 
@@ -91,7 +95,9 @@ def test_graphs_say_what_pytorch_says(tiny, beams):
         expected = search(engine, {}, checkpoint.vocabulary, "brief", beams, 8)
         found = runtime.search(features, "brief", beams)
         assert [c.text for c in found] == [c.text for c in expected]
-        assert [c.confidence for c in found] == pytest.approx([c.confidence for c in expected], 1e-3)
+        assert [c.confidence for c in found] == pytest.approx(
+            [c.confidence for c in expected], 1e-3
+        )
         sentences += found
     assert sentences
 

@@ -60,7 +60,8 @@ def test_a_browser_reads_the_same_webvtt(tmp_path):
     (tmp_path / "page.html").write_text('<video><track src="a.vtt" default></video>')
     script = """const element = page.querySelector("track"); element.track.mode = "hidden";
         while (element.readyState < 2) await new Promise(done => setTimeout(done, 20));
-        return [...element.track.cues].map(c => [c.startTime, c.endTime, c.getCueAsHTML().textContent])"""
+        return [...element.track.cues].map(
+            c => [c.startTime, c.endTime, c.getCueAsHTML().textContent])"""
     cues = in_browser(tmp_path / "page.html", script)
     assert [cue[:2] for cue in cues] == TIMES
     assert [cue[2].split() for cue in cues] == [cue.text.split() for cue in CUES]

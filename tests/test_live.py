@@ -44,7 +44,9 @@ def test_frames_from_memory_do_not_flicker_with_noise(captioner, monkeypatch):
     monkeypatch.setattr(captioner.runtime, "encode", lambda p: encoded.append(p) or encode(p))
     noise = np.random.default_rng(0).integers(-8, 9, (80, 240, 320, 3))
     scenes = [photo("chelsea")] * 40 + [photo("coffee")] * 40
-    frames = [(i / 10, np.clip(s + noise[i], 0, 255).astype(np.uint8)) for i, s in enumerate(scenes)]
+    frames = [
+        (i / 10, np.clip(s + noise[i], 0, 255).astype(np.uint8)) for i, s in enumerate(scenes)
+    ]
     assert_cat_then_coffee([vars(caption) for caption in captioner.stream(frames)])
     assert len(encoded) == 2
 

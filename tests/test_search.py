@@ -43,7 +43,7 @@ def test_no_sentence_stutters_or_is_unfinished(seed, beams):
     table = np.random.default_rng(seed).dirichlet([0.3] * len(VOCABULARY), len(VOCABULARY))
     for caption in search(Chain(table), {}, VOCABULARY, "detailed", beams, 12):
         words = caption.text.lower().split()
-        telling = [pair for pair in pairwise(words) if not set(pair) <= DANGLING]
+        telling = [word for word in words if word not in DANGLING]
         assert caption.text[0].isupper() and 0 < caption.confidence <= 1
         assert set(words) <= set(WORDS.split()) and words[-1] not in DANGLING
         assert all(a != b for a, b in pairwise(words)) and len(telling) == len(set(telling))

@@ -113,7 +113,9 @@ def test_ray_writes_what_a_plain_run_does_though_a_worker_is_killed(film, tmp_pa
 
     (tmp_path / "in").mkdir()
     for index in range(10):
-        ffmpeg("-stream_loop", index % 3, "-i", film, "-c", "copy", tmp_path / "in" / f"{index}.mp4")
+        ffmpeg(
+            "-stream_loop", index % 3, "-i", film, "-c", "copy", tmp_path / "in" / f"{index}.mp4"
+        )
     assert cli("srt", tmp_path / "in", "-o", tmp_path / "plain").returncode == 0
 
     command = [*COMMAND, "srt", tmp_path / "in", "-o", tmp_path / "ray", "--ray", "local"]
@@ -126,7 +128,9 @@ def test_ray_writes_what_a_plain_run_does_though_a_worker_is_killed(film, tmp_pa
             busy = [child for child in family if is_working(child, psutil)]
         busy[0].kill()
     assert driver.returncode == 0
-    plain, on_ray = ({f.name: f.read_text() for f in (tmp_path / d).glob("*.srt")} for d in ("plain", "ray"))
+    plain, on_ray = (
+        {f.name: f.read_text() for f in (tmp_path / d).glob("*.srt")} for d in ("plain", "ray")
+    )
     assert len(plain) == 10 and on_ray == plain
 
 

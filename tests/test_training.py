@@ -31,7 +31,9 @@ def precomputed(tmp_path):
     for index, caption in enumerate(SAID):
         shapes = {"appearance": (13, 1536), "motion": (13, 1024), "regions": (5, 6, 2048)}
         arrays = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
-        np.savez(tmp_path / f"{index}.npz", **arrays, boxes=np.sort(random.integers(640, size=(5, 6, 4))))
+        np.savez(
+            tmp_path / f"{index}.npz", **arrays, boxes=np.sort(random.integers(640, size=(5, 6, 4)))
+        )
         rows.append({"features": f"{index}.npz", "captions": [caption]})
     return write_dataset(tmp_path / "data.jsonl", rows)
 
@@ -49,7 +51,9 @@ def test_precomputed_features_train_export_and_describe(precomputed, tmp_path, a
 
 
 @pytest.mark.parametrize("killed_at", [5, 12])
-def test_a_killed_run_resumes_to_the_same_weights(precomputed, tmp_path, monkeypatch, caplog, killed_at):
+def test_a_killed_run_resumes_to_the_same_weights(
+    precomputed, tmp_path, monkeypatch, caplog, killed_at
+):
     short = QUICK.model_copy(update={"steps": 8})
     rewarded = short.model_copy(update={"rewards": {"brief": Reward()}})
     recipe = Recipe(model=TINY, stages=[short, rewarded])
@@ -81,10 +85,21 @@ def test_rewards_alone_teach_the_right_words(precomputed, tmp_path):
 
     def right(stages):
         checkpoint = train([precomputed], tmp_path / "a.pt", Recipe(model=TINY, stages=stages))
-        model, vocabulary, arrays = checkpoint.model, checkpoint.vocabulary, np.load(tmp_path / "1.npz")
-        window = {k: torch.tensor(arrays[k][None, : s[0]]).float() for k, s in model.settings.window.items()}
+        model, vocabulary, arrays = (
+            checkpoint.model,
+            checkpoint.vocabulary,
+            np.load(tmp_path / "1.npz"),
+        )
+        window = {
+            k: torch.tensor(arrays[k][None, : s[0]]).float()
+            for k, s in model.settings.window.items()
+        }
         starts = torch.full((1, 200), vocabulary.starts["brief"])
-        return (sample_captions(model, window, starts, 0)[0] == vocabulary.encode("dog")[0]).any(1).sum()
+        return (
+            (sample_captions(model, window, starts, 0)[0] == vocabulary.encode("dog")[0])
+            .any(1)
+            .sum()
+        )
 
     assert right([barely, rewarded]) > right([barely]) + 40
 
@@ -117,7 +132,9 @@ def test_imagined_features_point_at_their_own_words():
     corpus = Corpus(captions, pictures, [""] * 40, 41, CPU)
     clips, donors = torch.arange(30, 40), torch.arange(10)
     window = corpus.draw_window(donors, {"appearance": (2, 64)})
-    moved = TextSpace(corpus, words).imagine(window, donors, clips, corpus.references(clips), torch.zeros(10))
+    moved = TextSpace(corpus, words).imagine(
+        window, donors, clips, corpus.references(clips), torch.zeros(10)
+    )
     assert (moved["appearance"][:, 0] @ words.T).argmax(1).tolist() == list(range(31, 41))
 
 
@@ -129,7 +146,11 @@ def test_captions_are_normalised():
 
 @pytest.fixture
 def clips(tmp_path):
-    said = {"chelsea": "my tabby marmaduke stares", "coffee": "an espresso waits", "black": "nothing"}
+    said = {
+        "chelsea": "my tabby marmaduke stares",
+        "coffee": "an espresso waits",
+        "black": "nothing",
+    }
     for name in said:
         write_video(tmp_path / f"{name}.mp4", [(photo(name), 0.5)])
     rows = [{"video": f"{name}.mp4", "captions": [caption]} for name, caption in said.items()]
@@ -140,7 +161,11 @@ def test_every_kind_of_stage_runs_on_video_and_features_are_cached(clips, tmp_pa
     text = write_dataset(tmp_path / "text.jsonl", [{"id": 1, "captions": ["a zebra grazes"]}])
     shared = {"steps": 2, "clips": 4, "imagined_share": 0.5, "donors": 2}
     rewards = {"detailed": Reward(match=1, sight=1)}
-    stages = [Stage(**shared, concepts_only=True), Stage(**shared), Stage(**shared, rewards=rewards)]
+    stages = [
+        Stage(**shared, concepts_only=True),
+        Stage(**shared),
+        Stage(**shared, rewards=rewards),
+    ]
     checkpoint = train([text, clips], tmp_path / "a.pt", Recipe(model=TINY, stages=stages))
     assert checkpoint.vocabulary.unknown not in checkpoint.vocabulary.encode("zebra marmaduke")
     monkeypatch.setattr(feature_cache, "clip_pictures", None)
@@ -159,8 +184,17 @@ def test_eval_scores_and_says_when_java_is_missing(clips, tmp_path, monkeypatch)
     needs("java")
     cli("eval", clips, "--predictions", tmp_path / "said.jsonl", env={**os.environ, "PATH": ""})
     said = [json.loads(line) for line in (tmp_path / "said.jsonl").read_text().splitlines()]
-    assert "cat" in said[0]["caption"] and said[2] == {"video": "black.mp4", "caption": "", "confidence": 0}
+    assert "cat" in said[0]["caption"] and said[2] == {
+        "video": "black.mp4",
+        "caption": "",
+        "confidence": 0,
+    }
     scores = json.loads(cli("eval", write_dataset(tmp_path / "own.jsonl", said[:2])).stdout)
-    assert (scores["bleu4"], scores["rouge_l"], scores["meteor"], scores["clips"]) == (100, 100, 100, 2)
+    assert (scores["bleu4"], scores["rouge_l"], scores["meteor"], scores["clips"]) == (
+        100,
+        100,
+        100,
+        2,
+    )
     monkeypatch.setenv("PATH", "")
     assert_refused(cli("eval", clips), "need Java")

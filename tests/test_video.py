@@ -23,7 +23,13 @@ def hdr(transfer):
 
 
 RECODED = {
-    "variable-rate.mkv": ["-vf", "select='lt(t,2)+not(mod(n,5))+eq(n,119)'", "-fps_mode", "vfr", *X264],
+    "variable-rate.mkv": [
+        "-vf",
+        "select='lt(t,2)+not(mod(n,5))+eq(n,119)'",
+        "-fps_mode",
+        "vfr",
+        *X264,
+    ],
     "late-start.ts": ["-c", "copy", "-output_ts_offset", "600"],
     "late-start.mkv": ["-c", "copy", "-output_ts_offset", "600"],
     "clock-wraps.ts": ["-c", "copy", "-output_ts_offset", "95439"],
@@ -47,7 +53,9 @@ RECODED = {
 
 def shown(path, *span):
     with Video.open(path) as video:
-        return [(f.time, f.end, f.picture(SHAPE).astype(int), f.aspect) for f in video.frames(*span)]
+        return [
+            (f.time, f.end, f.picture(SHAPE).astype(int), f.aspect) for f in video.frames(*span)
+        ]
 
 
 def assert_same(path, film, captioner, caplog, levels=4):
@@ -75,7 +83,12 @@ def test_other_clocks_containers_and_pixels(name, film, tmp_path, captioner, cap
 
 @pytest.mark.parametrize(
     ("stored", "degrees", "mirrored"),
-    [("transpose=clock", 90, 0), ("hflip,vflip", 180, 0), ("transpose=cclock", 270, 0), ("hflip", 0, 1)],
+    [
+        ("transpose=clock", 90, 0),
+        ("hflip,vflip", 180, 0),
+        ("transpose=cclock", 270, 0),
+        ("hflip", 0, 1),
+    ],
 )
 def test_display_matrices(stored, degrees, mirrored, film, tmp_path, captioner, caplog):
     ffmpeg("-i", film, "-vf", stored, *X264, tmp_path / "stored.mp4")
@@ -93,7 +106,9 @@ def test_display_matrices(stored, degrees, mirrored, film, tmp_path, captioner, 
 def test_size_and_clock_change_midway(offset, film, tmp_path, captioner, caplog):
     first = ffmpeg("-i", film, "-t", 4, *X264, "-f", "mpegts", "-")
     smaller = ["-vf", "scale=160:120", *X264, "-output_ts_offset", offset]
-    (tmp_path / "a.ts").write_bytes(first + ffmpeg("-ss", 4, "-i", film, *smaller, "-f", "mpegts", "-"))
+    (tmp_path / "a.ts").write_bytes(
+        first + ffmpeg("-ss", 4, "-i", film, *smaller, "-f", "mpegts", "-")
+    )
     assert_same(tmp_path / "a.ts", film, captioner, caplog)
 
 

@@ -30,7 +30,10 @@ class Printer:
             self._delay_ms = caption.delay_ms
             self._draw("")
             fields = asdict(caption)
-            fields |= {"confidence": round(caption.confidence, 3), "delay_ms": round(self._delay_ms)}
+            fields |= {
+                "confidence": round(caption.confidence, 3),
+                "delay_ms": round(self._delay_ms),
+            }
             line = json.dumps(fields) if self._as_json else f"{clock(caption.start)} {caption.text}"
             print(line, flush=True)
             self._draw(self._status)

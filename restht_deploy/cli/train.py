@@ -31,7 +31,8 @@ def train(
         Option("--set", metavar="NAME=VALUE", help="A model setting, as in spatial=asm."),
     ] = None,
     steps: Annotated[
-        int | None, Option(min=1, help="Steps in each stage. Default: the recipe's, or five passes.")
+        int | None,
+        Option(min=1, help="Steps in each stage. Default: the recipe's, or five passes."),
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="Of every random choice.")] = 0,
     overwrite: options.Overwrite = False,
@@ -51,8 +52,8 @@ def train(
 
     check_destination(output, overwrite)
     chosen = {"architecture": architecture, "features": features}
-    changes = {name: value for name, value in chosen.items() if value}
-    changes |= dict(pair.partition("=")[::2] for pair in settings or [])  # type: ignore[arg-type]
+    changes: dict[str, str] = {name: value for name, value in chosen.items() if value}
+    changes |= dict(pair.partition("=")[::2] for pair in settings or [])
     plan = (Recipe.load(recipe) if recipe else Recipe()).changed(changes, steps)
     first = load_checkpoint(None if start == "builtin" else Path(start)) if start else None
     run(datasets, output, plan, first, seed, Choice(backend, "auto", threads, gpu))

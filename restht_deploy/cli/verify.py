@@ -26,7 +26,9 @@ def verify(
         try:
             candidate, present = choice.make(device, level), True
             engines = load_all(bundle, candidate)
-            agreements = [] if name == REFERENCE else verdict(bundle, candidate, engines, again=True)
+            agreements = (
+                [] if name == REFERENCE else verdict(bundle, candidate, engines, again=True)
+            )
         except BackendError as error:
             failed += [name] if present or backend != "auto" else []
             rows.append([name, "", "", "", f"{'FAILED' if present else 'absent'}: {error}"])

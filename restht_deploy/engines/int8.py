@@ -19,6 +19,16 @@ _SMALLEST_LAYER = 500_000  # weights; smaller layers take no time worth saving
 _GELU_DIP = 0.2  # GELU never goes below -0.17, so above this its maximum is its peak
 
 
+def quantise_unsaturating(weight: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Without VNNI, x86 adds each two neighbouring u8 x s8 products in 16 bits, and saturates.
+
+    That cannot happen if each such pair of weights sums to at most 128, which costs far less
+    precision than the usual 7-bit weights, and less time than the u8 x u8 kernels.
+    """
+    pair_sums = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+    return quantise_rows(weight, np.abs(pair_sums).max(1))
+
+
 class _Int8Graph:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -59,7 +69,7 @@ class _Int8Graph:
             return False
         self._replaced.add(result)
 
-        rows, scales = quantise_rows(weight)
+        rows, scales = quantise_unsaturating(weight)
         weights = [self._constant(f"{result}.w", rows.T), self._constant(f"{result}.s", scales)]
         after_gelu = tokens in self._producers and self._producers[tokens].op_type == "Gelu"
         before_gelu = any(reader.op_type == "Gelu" for reader in self._consumers[result])

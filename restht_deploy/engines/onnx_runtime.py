@@ -39,8 +39,6 @@ class OnnxEngine:
         options.log_severity_level = _FATAL_ONLY
         # Three sessions and the video decoder take turns: an idle one must not spin on a core.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without VNNI, u8 x s8 products saturate. There, and only there, this uses u8 x u8.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         provider = "CUDAExecutionProvider" if gpu else "CPUExecutionProvider"
         # TF32 would make "FP32" graphs less exact than their name.
         settings = {"device_id": gpu.index, "use_tf32": 0} if gpu else {}

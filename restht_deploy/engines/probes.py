@@ -14,7 +14,7 @@ Arrays = dict[str, NDArray[Any]]
 def pictures(count: int, shape: Sequence[int]) -> NDArray[np.uint8]:
     """Shaded ellipses on a gradient: more like a photograph than noise is."""
     random = np.random.default_rng(0)
-    y, x = np.mgrid[0 : 1 : shape[-3] * 1j, 0 : 1 : shape[-2] * 1j]  # type: ignore[misc]
+    y, x = np.meshgrid(*(np.linspace(0, 1, side) for side in shape[-3:-1]), indexing="ij")
     scenes = []
     for _ in range(count):
         scene = y[..., None] * random.random(3) + (1 - y[..., None]) * random.random(3)

@@ -48,7 +48,9 @@ class Choice:
             from restht_deploy.engines.tensorrt_run import TensorRtBackend
 
             return TensorRtBackend(precision, self.gpu)
-        return OnnxBackend(precision, self.threads, find_gpu(self.gpu) if device == "cuda" else None)
+        return OnnxBackend(
+            precision, self.threads, find_gpu(self.gpu) if device == "cuda" else None
+        )
 
 
 def load_all(bundle: Bundle, backend: Backend) -> dict[str, Engine]:

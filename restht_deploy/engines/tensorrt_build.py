@@ -55,7 +55,7 @@ class TensorRt:
         """TensorRT's calls fail by returning None or False, and tell only the logger why."""
         api, messages = self.api, self.messages
 
-        class Logger(api.ILogger):  # type: ignore[misc, name-defined]
+        class Logger(api.ILogger):  # type: ignore[name-defined]
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(api.ILogger.WARNING):
                     messages.append(message)
@@ -84,7 +84,9 @@ class TensorRt:
         def make(folder: Path) -> None:
             source = graph_file(bundle, graph, precision)
             with bar(f"Building {graph}.engine", None):
-                engine = self.build(source, described.inputs, _USUAL_BEAMS if graph == DECODER else 1)
+                engine = self.build(
+                    source, described.inputs, _USUAL_BEAMS if graph == DECODER else 1
+                )
             folder.mkdir()
             (folder / f"{graph}.engine").write_bytes(engine)
             (folder / f"{graph}.engine.json").write_text(json.dumps(facts, indent=1), "utf-8")

@@ -18,7 +18,9 @@ from restht_deploy.errors import BackendError
 
 class TensorRtEngine:
     def __init__(self, file: Path, tensorrt: TensorRt, gpu: Gpu) -> None:
-        os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1" if tensorrt.is_rtx else "0"  # read on import
+        os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = (
+            "1" if tensorrt.is_rtx else "0"
+        )  # read on import
         from polygraphy.backend.trt import TrtRunner
         from polygraphy.logger import G_LOGGER
 
@@ -55,7 +57,9 @@ class TensorRtEngine:
             for name, value in inputs.items()
         }
         try:
-            outputs = next(self._runners).infer(feed, check_inputs=False, copy_outputs_to_host=False)
+            outputs = next(self._runners).infer(
+                feed, check_inputs=False, copy_outputs_to_host=False
+            )
         except PolygraphyException as error:
             raise self._tensorrt.failure(f"TensorRT failed ({error})") from error
         return {name: view.numpy() if name in fetch else view for name, view in outputs.items()}

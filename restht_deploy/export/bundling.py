@@ -57,7 +57,7 @@ def export_bundle(
             graphs[bundle.FRAME_ENCODER] = frame_encoder_graph(
                 network, FEATURE_SETS[settings.features]
             )
-        graphs[bundle.LOCAL_ENCODER], graphs[bundle.DECODER] = head_graphs(model)
+        graphs[bundle.LOCAL_ENCODER], graphs[bundle.DECODER] = head_graphs(checkpoint)
         (folder / bundle.TOKENIZER).write_text(checkpoint.vocabulary.json, "utf-8", newline="\n")
         manifest = Manifest(
             architecture=settings.architecture,

@@ -12,6 +12,7 @@ from restht_deploy.engines import probes
 from restht_deploy.engines.onnx_runtime import OnnxBackend
 from restht_deploy.engines.selection import load_all
 from restht_deploy.engines.verify import BATCHES
+from restht_deploy.export.graphs import StartGraph
 from restht_deploy.models.base import CaptionModel
 
 TOLERANCE = 1e-3
@@ -41,14 +42,19 @@ def differences(
         keyframes = None
         if network is not None:
             pixels = probes.pictures(batch, graphs[FRAME_ENCODER].inputs["pixels"].shape)
-            keyframes = engines[FRAME_ENCODER].run({"pixels": pixels}, graphs[FRAME_ENCODER].outputs)
+            keyframes = engines[FRAME_ENCODER].run(
+                {"pixels": pixels}, graphs[FRAME_ENCODER].outputs
+            )
             expected = network(torch.from_numpy(pixels))
-            yield Difference(FRAME_ENCODER, batch, max(map(_relative, keyframes.values(), expected)))
+            yield Difference(
+                FRAME_ENCODER, batch, max(map(_relative, keyframes.values(), expected))
+            )
 
         arrays = probes.windows(batch, model.settings.window, keyframes)
         window = {name: torch.from_numpy(array) for name, array in arrays.items()}
         state = engines[LOCAL_ENCODER].run(arrays, graphs[LOCAL_ENCODER].outputs)
-        largest = max(_relative(state[name], value) for name, value in model.start(window).items())
+        begun = StartGraph(model).state(window)
+        largest = max(_relative(state[name], value) for name, value in begun.items())
         yield Difference(LOCAL_ENCODER, batch, largest)
 
         # The graph steps through its cache; PyTorch reads each whole sentence afresh.

@@ -43,6 +43,10 @@ class CaptionModel(nn.Module, ABC):
     def standardised(self, window: Tensors) -> Tensors:
         return window | {name: scaler(window[name]) for name, scaler in self.standardise.items()}
 
+    def word_evidence(self, window: Tensors) -> Tensor | None:
+        """[batch, vocabulary]: what decoding adds to the logits of the detailed style, if any."""
+        return None
+
     @property
     @abstractmethod
     def words(self) -> nn.Embedding: ...

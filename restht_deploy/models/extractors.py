@@ -49,4 +49,6 @@ def frame_encoder(features: str, regions: int) -> nn.Module:
     try:
         return FEATURE_SETS[features].network(regions).eval()
     except ImportError as error:
-        raise ModelError(f"the {features} features need an extra: pip install '.[paper]'") from error
+        raise ModelError(
+            f"the {features} features need an extra: pip install '.[paper]'"
+        ) from error

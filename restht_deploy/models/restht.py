@@ -99,6 +99,16 @@ class Restht(CaptionModel):
         words = self.words(self.semantics.tokens[best.indices])
         return words + strength * self.concept_strength + self.segments[_CONCEPT]
 
+    def word_evidence(self, window: Tensors) -> Tensor | None:
+        """By how much the pictures make each concept likelier than it is with none."""
+        if not self.settings.guidance:
+            return None
+        logits = self.semantics(self.standardised(window)["appearance"])
+        gain = logits.log_softmax(-1) - self.semantics.classifier.bias.log_softmax(-1)
+        places = self.semantics.tokens.expand_as(gain)
+        blank = gain.new_zeros(gain.shape[0], self.words.num_embeddings)
+        return blank.scatter(1, places, self.settings.guidance * gain.relu())
+
     def _text_tokens(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.words(tokens) + self.segments[_TEXT] + self.decoder.wpe(positions)
 

@@ -29,6 +29,7 @@ class Settings(Record):
     decoder_heads: PositiveInt = 12
     concepts: PositiveInt = 1000
     concept_tokens: NonNegativeInt = 0  # the likeliest concepts also enter as words
+    guidance: NonNegativeFloat = 0.0  # how far `detailed` leans to words that the pictures favour
     concept_weight: NonNegativeFloat = 1.0
     reconstruction_weight: NonNegativeFloat = 1.0
 

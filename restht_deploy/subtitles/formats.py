@@ -13,7 +13,9 @@ HEADERS = {"srt": "", "vtt": "WEBVTT\n\n"}
 
 # SRT has no escapes, so what players take for markup becomes a character that looks like it.
 _SRT_LOOKALIKES = str.maketrans("<>{}\\", "\u2039\u203a\uff5b\uff5d\uff3c")
-_TIME = re.compile(r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]?\d(?!\d)))?(\d+(?:[.,]\d*)?|[.,]\d+)")
+_TIME = re.compile(
+    r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]?\d(?!\d)))?(\d+(?:[.,]\d*)?|[.,]\d+)"
+)
 
 
 def parse_time(text: str) -> float:
@@ -27,7 +29,9 @@ def parse_time(text: str) -> float:
 
 def clock(seconds: float, decimal_mark: str = ".") -> str:
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{milliseconds:03}"
+    return (
+        f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{milliseconds:03}"
+    )
 
 
 def block(cue: Cue, number: int, kind: str) -> str:

@@ -12,7 +12,7 @@ from restht_deploy.subtitles.scenes import Scene
 from restht_deploy.subtitles.timing import Cue
 from restht_deploy.video.keyframes import Keyframe
 
-WEAK_CONFIDENCE = 0.5
+WEAK_CONFIDENCE = 0.6  # about a fifth of the built-in model's detailed captions are under it
 _THUMBNAIL_SIDE = 224
 
 _HEAD = """<!doctype html>

@@ -77,7 +77,12 @@ class _Timer:
             scene, waiting = waiting.followed_by(scene) if waiting else scene, None
             caption = self._readable(scene, following)
             behind, ahead = _strength(held and held.scene, scene), _strength(scene, following)
-            if held and caption and not behind[0] and says_the_same(caption.text, held.caption.text):
+            if (
+                held
+                and caption
+                and not behind[0]
+                and says_the_same(caption.text, held.caption.text)
+            ):
                 held = Described(held.scene.followed_by(scene), held.caption)
             elif caption:
                 yield from [held] if held else []

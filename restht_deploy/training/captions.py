@@ -35,7 +35,9 @@ def usable_captions(
     before, after = (sum(len(clip.captions) for clip in group) for group in (clips, kept))
     reason = f"have over {max_tokens - 1} tokens, or a rare or excluded word"
     if not any(clip.captions and clip.path for clip in kept):
-        raise DatasetError(f"no clip with pictures has a caption to train on; captions may {reason}")
+        raise DatasetError(
+            f"no clip with pictures has a caption to train on; captions may {reason}"
+        )
     if after < before:
         log.warning("%d of %d captions are left out: they %s", before - after, before, reason)
     return [clip for clip in kept if clip.captions], vocabulary

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from restht_deploy.models.checkpoint import Checkpoint
 from restht_deploy.progress import track
 from restht_deploy.training.batches import Batch, Batches
 from restht_deploy.training.corpus import Corpus
+from restht_deploy.training.devices import mixed_precision
 from restht_deploy.training.objectives import SelfCritical, concept_loss, likelihood_loss
 from restht_deploy.training.recipe import Stage
 from restht_deploy.training.text_space import TextSpace
@@ -34,17 +36,11 @@ def _learning_rate(stage: Stage, step: int, steps: int) -> float:
 
 
 def _optimiser(model: CaptionModel, stage: Stage) -> torch.optim.Optimizer:
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p.ndim > 1]},
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=stage.weight_decay, fused=True)
-
-
-def _has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def fit(
@@ -104,7 +100,7 @@ def _fit_stage(
         # A seed for each step makes a resumed run draw what an unbroken one would.
         torch.manual_seed(int(digest(seed, step)[:15], 16))
         batch = batches.draw()
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_fast_bf16(device)):
+        with mixed_precision(device):
             loss = objective(model, batch)
         optimiser.zero_grad()
         loss.backward()

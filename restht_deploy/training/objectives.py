@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 from restht_deploy.models.base import CaptionModel, Tensors
 from restht_deploy.models.restht import Restht
 from restht_deploy.training.batches import Batch
-from restht_deploy.training.cider import Cider, ngrams
+from restht_deploy.training.cider import Cider
 from restht_deploy.training.corpus import PAD, Corpus
 from restht_deploy.training.recipe import Stage
 from restht_deploy.training.text_space import TextSpace
@@ -18,8 +18,8 @@ from restht_deploy.vocabulary import Vocabulary
 _MATCH_TEMPERATURE = 0.05
 _MATCH_SCALE = 0.1  # brings a log-probability among thousands of clips to CIDEr's range
 _CIDER_CEILING = 2.5  # a clip with one or two captions would otherwise drown the rest
-_FAULT_PENALTY = 0.5
-_WORD_PENALTY = 0.05
+_FAULT_PENALTY = 1.0
+_WORD_PENALTY = 0.15
 
 
 def _teacher_forced(
@@ -124,13 +124,10 @@ class SelfCritical:
         return reward - _FAULT_PENALTY * self._faulty(captions)
 
     def _faulty(self, captions: Tensor) -> Tensor:
-        """Unfinished or stuttering, which the search would refuse."""
+        """Unfinished, or with a word said twice, which the search would refuse."""
         before, after = captions[..., :-1], captions[..., 1:]
         ends = after == self._vocabulary.end
         unfinished = ~ends.any(-1) | (ends & torch.isin(before, self._dangling)).any(-1)
-        pairs = ngrams(captions, 2, len(self._vocabulary))
-        both_small = torch.isin(captions, self._dangling)
-        pairs[..., :-1][both_small[..., :-1] & both_small[..., 1:]] = PAD
-        pairs = pairs.sort(-1).values
-        repeats = (pairs[..., 1:] == pairs[..., :-1]) & (pairs[..., 1:] != PAD)
+        words = captions.masked_fill(torch.isin(captions, self._dangling), PAD).sort(-1).values
+        repeats = (words[..., 1:] == words[..., :-1]) & (words[..., 1:] != PAD)
         return unfinished | repeats.any(-1) | ((before == after) & (after != PAD)).any(-1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from restht_deploy.files import cached, digest
 from restht_deploy.hub import SIGLIP, download
 from restht_deploy.progress import track
+from restht_deploy.training.devices import mixed_precision
 from restht_deploy.vocabulary import Vocabulary
 
 _SHARD, _BATCH = 4096, 256
@@ -26,7 +27,7 @@ class TextTower:
         from transformers import SiglipTextModel
 
         model: Any = SiglipTextModel.from_pretrained(SIGLIP.repository, revision=SIGLIP.revision)
-        return model.to(self._device, torch.bfloat16).eval()
+        return model.to(self._device).eval()
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -40,7 +41,8 @@ class TextTower:
     @torch.no_grad()
     def _write_shard(self, captions: Sequence[str], path: Path) -> None:
         tokens = torch.tensor([row.ids for row in self._tokenizer.encode_batch(captions)])
-        parts = [self._model(part.to(self._device)).pooler_output for part in tokens.split(_BATCH)]
+        with mixed_precision(self._device):
+            parts = [self._model(p.to(self._device)).pooler_output for p in tokens.split(_BATCH)]
         torch.save(torch.nn.functional.normalize(torch.cat(parts).float()).half().cpu(), path)
 
     def embed_words(self, vocabulary: Vocabulary) -> Tensor:

@@ -18,6 +18,7 @@ from restht_deploy.models.settings import Settings
 from restht_deploy.training import starting
 from restht_deploy.training.captions import token_ids, usable_captions
 from restht_deploy.training.corpus import Corpus
+from restht_deploy.training.devices import training_device
 from restht_deploy.training.feature_cache import FeatureCache
 from restht_deploy.training.loop import fit
 from restht_deploy.training.recipe import Recipe
@@ -49,7 +50,7 @@ def train(
         clips, recipe, settings.max_tokens, start.vocabulary if start else None
     )
 
-    device = _device(choice)
+    device = training_device(choice)
     log.info("Training on %s: %d clips, %d tokens", device, len(clips), len(vocabulary))
     loaded = FeatureCache(settings, choice).load([clip for clip in clips if clip.path])
     features = [clip for clip in loaded if clip is not None]
@@ -76,16 +77,6 @@ def train(
     checkpoint.save(destination)
     remove(folder)
     return checkpoint
-
-
-def _device(choice: Choice) -> torch.device:
-    if choice.threads:
-        torch.set_num_threads(choice.threads)
-    if choice.backend == "cpu" or not torch.cuda.is_available():
-        return torch.device("cpu")
-    if choice.gpu >= torch.cuda.device_count():
-        raise DatasetError(f"there is no GPU {choice.gpu}")
-    return torch.device("cuda", choice.gpu)
 
 
 def _settings(asked: dict[str, Any], first: Clip) -> Settings:

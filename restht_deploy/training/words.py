@@ -20,7 +20,9 @@ from restht_deploy.vocabulary import END, STYLES, UNKNOWN, Vocabulary, style_tok
 
 _WORD = re.compile(r"\w+(?:['-]\w+)*")
 # Some datasets lost their apostrophes, or split words at them: "man s", "man 's", "doesn t".
-_SPLIT_SUFFIX = re.compile(r"(?<=\w) '?(s)\b|(?:(?<=n)(?<!in)(?<!an)(?<!en)(?<!wn)) '?(t)\b(?!.shirt)")
+_SPLIT_SUFFIX = re.compile(
+    r"(?<=\w) '?(s)\b|(?:(?<=n)(?<!in)(?<!an)(?<!en)(?<!wn)) '?(t)\b(?!.shirt)"
+)
 _STYLE_TOKENS = [style_token(style) for style in STYLES]
 
 

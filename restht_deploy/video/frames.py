@@ -7,20 +7,15 @@ from functools import cached_property
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
 from restht_deploy.errors import VideoError
 from restht_deploy.spreading import spread
 from restht_deploy.video.pictures import Picture, Scaler
+from restht_deploy.video.shots import Thumbnail, is_blank
 
 MAX_PIXELS = 8192 * 8192  # twice 8K
 THUMBNAIL_SIDE = 32
 DEFAULT_PERIOD = 1 / 25  # seconds a frame, where a source does not say
-
-Thumbnail = NDArray[np.float32]  # [32, 32, 3], levels of 0 to 255
-
-_BLANK_CONTRAST = 12  # levels from the frame's mean colour
-_BLANK_SPECKS = 6  # values of a thumbnail that may stand out in a blank frame
 
 
 @dataclass
@@ -63,15 +58,17 @@ class Frame:
 
     @cached_property
     def blank(self) -> bool:
-        """Black, faded out or one flat colour."""
-        channels = self.thumbnail.reshape(-1, 3).T.copy()
-        spread = np.abs(channels - channels.mean(1, keepdims=True))
-        return int(np.count_nonzero(spread > _BLANK_CONTRAST)) <= _BLANK_SPECKS
+        return is_blank(self.thumbnail)
+
+
+def needs_runs(picture_shape: Sequence[int]) -> bool:
+    """Whether an encoder of this input sees motion."""
+    return len(picture_shape) > 3
 
 
 def with_runs(frames: Iterable[Frame], picture_shape: Sequence[int]) -> Iterator[Frame]:
     """Attach the frames before each, if the encoder sees motion."""
-    run: deque[av.VideoFrame] = deque(maxlen=picture_shape[0] if len(picture_shape) > 3 else 0)
+    run: deque[av.VideoFrame] = deque(maxlen=picture_shape[0] if needs_runs(picture_shape) else 0)
     for frame in frames:
         run.append(frame.source)
         frame.run = tuple(run)

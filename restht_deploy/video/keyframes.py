@@ -3,19 +3,29 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from restht_deploy.features import Features
-from restht_deploy.video.frames import Frame, Thumbnail, with_runs
+from restht_deploy.video.frames import Frame, from_arrays, with_runs
 from restht_deploy.video.pictures import Picture
-from restht_deploy.video.shots import CutDetector, has_moved
+from restht_deploy.video.shots import CutDetector, Thumbnail, has_moved
 
 # Cosines between the appearance of keyframes.
 _SAME_PICTURE = 0.92  # above it, a jump in the thumbnails was a flash or a jolt, not a cut
 SAME_SCENE = 0.88  # below it, the content has changed
+
+_REST = 0.4  # seconds without movement, after which any is news
+_ROUNDING = 2e-3  # containers round times to milliseconds
+
+
+class Pace(NamedTuple):
+    """The least seconds from one keyframe to the next."""
+
+    eventful: float  # after a cut, new content, or the first movement in a still scene
+    steady: float  # while movement brings nothing new
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +57,12 @@ def watch(
     frames: Iterable[Frame],
     encode: Callable[[Picture], Features],
     picture_shape: Sequence[int],
-    interval: float,
+    pace: Pace,
 ) -> Iterator[Moment]:
-    """A keyframe at each cut, and at most one each `interval` seconds while things move."""
+    """A keyframe at each cut, and others at `pace` while things move."""
     cuts = CutDetector()
     last: tuple[Keyframe, Thumbnail] | None = None
+    due = 0.0
     for frame in with_runs(frames, picture_shape):
         if frame.blank or frame.after_break:
             cuts, last = CutDetector(), None
@@ -59,13 +70,31 @@ def watch(
             yield Moment(frame)
             continue
         jumped = cuts.is_cut(frame.thumbnail)
-        if last and not jumped:
-            due = frame.time - last[0].time > interval - 2e-3  # containers round to milliseconds
-            if not (due and has_moved(frame.thumbnail, last[1])):
-                yield Moment(frame)
-                continue
+        if last and not jumped and not (frame.time > due and has_moved(frame.thumbnail, last[1])):
+            yield Moment(frame)
+            continue
         picture = frame.picture(picture_shape)
         keyframe = Keyframe(frame.time, encode(picture), picture, frame.aspect)
         likeness = keyframe.likeness([last[0]]) if last else 0.0
-        yield Moment(frame, keyframe, not last or (jumped and likeness < _SAME_PICTURE), 1 - likeness)
+        new_shot = not last or (jumped and likeness < _SAME_PICTURE)
+        yield Moment(frame, keyframe, new_shot, 1 - likeness)
+        after_rest = frame.time - due > _REST
+        eventful = new_shot or after_rest or likeness < SAME_SCENE
+        due = frame.time + (pace.eventful if eventful else pace.steady) - _ROUNDING
         last = keyframe, frame.thumbnail
+
+
+def encode_distinct(
+    pictures: Sequence[Picture], encode: Callable[[Picture], Features]
+) -> list[Features]:
+    """Each picture's features. One in which nothing has moved takes those of an earlier one."""
+    encoded: list[tuple[Thumbnail, Features]] = []
+    every = []
+    for picture in pictures:
+        (frame,) = from_arrays([(0, picture.reshape(-1, *picture.shape[-3:])[-1])])
+        same = (features for seen, features in encoded if not has_moved(frame.thumbnail, seen))
+        if (found := next(same, None)) is None:
+            found = encode(picture)
+            encoded.append((frame.thumbnail, found))
+        every.append(found)
+    return every

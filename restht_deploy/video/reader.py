@@ -2,6 +2,8 @@
 
 import logging
 import math
+import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -22,8 +24,13 @@ _CLOCK_JUMP = 10  # seconds; in a broadcast format a larger step is a new clock,
 _INSTANT = 1e-6  # seconds; less is rounding
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg draws text files as video
 _PLAUSIBLE_RATES = (0.01, 480)  # outside these, the "rate" is only the container's time unit
+_DURATION_TAG = r"(\d+):(\d+):(\d+\.\d+)"
+_SPARSE_PIXELS, _SPARSE_PERIOD = 1280 * 720, 1 / 23
 
 TimedPacket = tuple[float, av.Packet]
+
+# We pass the options of several formats, not knowing which one a source is in.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 
 
 class Video:
@@ -33,7 +40,7 @@ class Video:
         self.name = name
         self._refused = 0
         try:
-            self._container = av.open(source, "r", metadata_errors="replace", **opening)
+            self._container = av.open(source, "r", **opening)
         except av.FFmpegError as error:
             raise VideoError(f"{name}: {_cause(error)}") from None  # the original quotes the URL
         try:
@@ -98,8 +105,22 @@ class Video:
         """A broadcast states neither a duration nor a size."""
         return not self.claimed_duration and self._container.size <= 0
 
-    def frames(self, start: float = 0.0, end: float = math.inf) -> Iterator[Frame]:
-        """The frames on screen from `start` until `end`, in seconds."""
+    @property
+    def can_seek(self) -> bool:
+        return self._has_index
+
+    def frames(
+        self, start: float = 0.0, end: float = math.inf, sparse: bool = False
+    ) -> Iterator[Frame]:
+        """The frames on screen from `start` until `end`, in seconds.
+
+        With `sparse`, large fast video loses the frames that no other is predicted from. They
+        are a few hundredths of a second each, and much of the time that decoding takes.
+        """
+        decoder = self._stream.codec_context
+        is_costly = decoder.width * decoder.height >= _SPARSE_PIXELS
+        if sparse and is_costly and self.frame_period < _SPARSE_PERIOD:
+            decoder.skip_frame = "NONREF"
         previous = None  # a frame stays on screen until the next, whatever its stated duration
         for frame in self._decode(self._packets_from(start)):
             if previous and previous.time < start < frame.time - _INSTANT:
@@ -109,7 +130,10 @@ class Video:
             if frame.time >= end:
                 break
             if frame.time >= start - _INSTANT:
-                frame.time, frame.duration = max(frame.time, start), min(frame.end, end) - frame.time
+                frame.time, frame.duration = (
+                    max(frame.time, start),
+                    min(frame.end, end) - frame.time,
+                )
                 yield frame
             previous = frame
         else:
@@ -124,10 +148,16 @@ class Video:
 
     def _warn_if_cut_short(self, ended: float) -> None:
         claimed = self.claimed_duration
-        # The container's duration is its longest stream's, and sound may outlast the picture.
-        own = self._stream.duration or len(self._container.streams) == 1
-        slack = max(1, 2 * self.frame_period) if own else 0.1 * (claimed or 0) + 1
-        if claimed and ended < claimed - slack - (0 if self._stream.duration else self._origin):
+        if not self._stream.duration:
+            # The container's duration is its longest stream's, and sound may outlast the picture.
+            # Matroska's muxers note where each stream ends.
+            noted = re.fullmatch(_DURATION_TAG, self._stream.metadata.get("DURATION", ""))
+            if noted:
+                claimed = 3600 * int(noted[1]) + 60 * int(noted[2]) + float(noted[3])
+            elif len(self._container.streams) > 1:
+                return
+            claimed = claimed and claimed - self._origin
+        if claimed and ended < claimed - max(1, 2 * self.frame_period):
             log.warning("%s: the picture stops at %.1f s of %.1f s", self.name, ended, claimed)
 
     def _packets(self) -> Iterator[TimedPacket]:
@@ -203,7 +233,7 @@ class Video:
         yield from ((first or 0, picture) for picture in self._try_decode(None))
 
     def _try_decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
-        # A packet cut off by the end of the file would fail late, with good frames in other threads.
+        # A packet cut off by the file's end would fail late, with good frames in other threads.
         if packet is None or not (packet.is_corrupt and self._has_index):
             with suppress(av.FFmpegError):
                 return self._stream.codec_context.decode(packet)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from restht_deploy.errors import VideoError
 from restht_deploy.files import StrPath
 from restht_deploy.spreading import spread
-from restht_deploy.video.frames import Frame, with_runs
+from restht_deploy.video.frames import Frame, needs_runs, with_runs
 from restht_deploy.video.pictures import Picture
 from restht_deploy.video.reader import Video
 
 _FIRST_SPACING = 0.25  # seconds
 _CANDIDATES_PER_PICK = 8
+_WORTH_A_SEEK = 10  # seconds a picture: about the longest run between an encoder's own keyframes
 
 
 def sample_pictures(frames: Iterable[Frame], count: int, shape: Sequence[int]) -> list[Picture]:
@@ -31,5 +33,23 @@ def sample_pictures(frames: Iterable[Frame], count: int, shape: Sequence[int]) -
 def clip_pictures(
     path: StrPath, count: int, shape: Sequence[int], threads: int = 0
 ) -> list[Picture]:
+    if not needs_runs(shape) and (pictures := _sought_pictures(path, count, shape, threads)):
+        return pictures
     with Video.open(path, threads) as video:
-        return sample_pictures(video.frames(), count, shape)
+        return sample_pictures(video.frames(sparse=not needs_runs(shape)), count, shape)
+
+
+def _sought_pictures(
+    path: StrPath, count: int, shape: Sequence[int], threads: int
+) -> list[Picture]:
+    """From a long file, without decoding it all. Empty if that does not give `count` good ones."""
+    with Video.open(path, threads) as video:
+        length = video.claimed_duration or 0
+        if not video.can_seek or length < count * _WORTH_A_SEEK:
+            return []
+        times = ((part + 0.5) * length / count for part in range(count))
+        try:
+            frames = [next(video.frames(time, sparse=True)) for time in times]
+        except VideoError:  # the header promised more than there is
+            return []
+    return [] if any(frame.blank for frame in frames) else [f.picture(shape) for f in frames]

@@ -23,7 +23,9 @@ _QUICK_START = {"analyzeduration": "500000"}  # microseconds; FFmpeg would look 
 def read_stdin(_: threading.Event) -> Generator[Frame, None, None]:
     if sys.stdin.isatty():
         raise VideoError("standard input is a terminal; pipe a video stream into it")
-    with Video("pipe:0", "standard input", _DECODER_THREADS, container_options=_QUICK_START) as video:
+    with Video(
+        "pipe:0", "standard input", _DECODER_THREADS, container_options=_QUICK_START
+    ) as video:
         yield from video.frames()
 
 

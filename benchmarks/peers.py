@@ -1,0 +1,100 @@
+"""Our own model run the stock ways: a Captioner with other engines behind it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from restht_deploy import Captioner, Cue
+from restht_deploy.bundle import DECODER, FRAME_ENCODER, LOCAL_ENCODER, Graph
+from restht_deploy.files import cached
+from restht_deploy.timings import pictures_from
+from restht_deploy.video.keyframes import Pace
+
+
+class TorchEngine:
+    def __init__(self, module: Callable, graph: Graph, dtype: str) -> None:
+        import torch
+
+        self.torch, self.graph, self.dtype = torch, graph, getattr(torch, dtype)
+        self.module = module.to(self.dtype)
+
+    def run(self, inputs: dict, fetch: Sequence[str]) -> dict:
+        tensors = (self.torch.as_tensor(inputs[name]) for name in self.graph.inputs)
+        with self.torch.inference_mode():
+            values = self.module(
+                *(t.to(self.dtype) if t.is_floating_point() else t for t in tensors)
+            )
+        return {
+            name: (value.float() if value.is_floating_point() else value).numpy()
+            if name in fetch
+            else value
+            for name, value in zip(self.graph.outputs, values, strict=True)
+        }
+
+
+def in_pytorch(dtype: str) -> Captioner:
+    from restht_deploy.export.graphs import StartGraph, StepGraph
+    from restht_deploy.models.checkpoint import load_checkpoint
+    from restht_deploy.models.extractors import frame_encoder
+
+    captioner, checkpoint = Captioner(backend="cpu"), load_checkpoint(None)
+    model, graphs = checkpoint.model, captioner.runtime.bundle.manifest.graphs
+    modules = {
+        FRAME_ENCODER: frame_encoder(model.settings.features, model.settings.regions),
+        LOCAL_ENCODER: StartGraph(model),
+        DECODER: StepGraph(checkpoint, list(graphs[LOCAL_ENCODER].outputs)),
+    }
+    captioner.runtime.engines = {
+        name: TorchEngine(module, graphs[name], dtype) for name, module in modules.items()
+    }
+    return captioner
+
+
+class OpenVinoEngine:
+    def __init__(self, file: Path) -> None:
+        import openvino
+
+        compiled = openvino.compile_model(file, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+        self.request = compiled.create_infer_request()
+
+    def run(self, inputs: dict, fetch: Sequence[str]) -> dict:
+        results = self.request.infer(dict(inputs))
+        return {name: value for port, value in results.items() for name in port.get_names()}
+
+
+def in_openvino(calibration: Sequence[Path]) -> Captioner:
+    """NNCF quantises the frame encoder on `calibration`, and the other graphs' weights."""
+    import nncf
+    import openvino
+
+    captioner = Captioner(backend="cpu")
+    runtime = captioner.runtime
+
+    def quantise(graph: str, folder: Path) -> None:
+        model = openvino.Core().read_model(runtime.bundle.graph_file(graph))
+        if graph == FRAME_ENCODER:
+            pictures = np.array(pictures_from(calibration, runtime.picture_shape))[:, None]
+            model = nncf.quantize(
+                model, nncf.Dataset(pictures), model_type=nncf.ModelType.TRANSFORMER
+            )
+        else:
+            model = nncf.compress_weights(model)
+        openvino.save_model(model, folder / "model.xml", compress_to_fp16=False)
+
+    for graph, described in runtime.bundle.manifest.graphs.items():
+        folder = cached(f"openvino/{described.sha256}", lambda path, g=graph: quantise(g, path))
+        runtime.engines[graph] = OpenVinoEngine(folder / "model.xml")
+    return captioner
+
+
+def stock_cues(captioner: Captioner, video: Path) -> list[Cue]:
+    """Every frame decoded, and a keyframe encoded at each cut and each second."""
+    with (
+        patch("restht_deploy.video.keyframes.has_moved", return_value=True),
+        patch("restht_deploy.video.frames.is_blank", return_value=False),
+        patch("restht_deploy.captioner.FILE_PACE", Pace(1, 1)),
+        patch("restht_deploy.captioner.needs_runs", return_value=True),
+    ):
+        return list(captioner.cues(video))

@@ -1,0 +1,47 @@
+"""The small vision-language model. As a script, it prints one cue: smolvlm.py VIDEO DTYPE"""
+
+import sys
+
+import av
+import numpy as np
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.video_utils import VideoMetadata
+
+MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+PROMPT = "Describe this video in one short sentence."
+FRAMES = 4
+
+
+class SmolVlm:
+    def __init__(self, dtype: str) -> None:
+        self.processor = AutoProcessor.from_pretrained(MODEL)
+        self.model = AutoModelForImageTextToText.from_pretrained(MODEL, dtype=dtype).eval()
+        content = [{"type": "video"}, {"type": "text", "text": PROMPT}]
+        self.prompt = self.processor.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True
+        )
+
+    @torch.inference_mode()
+    def describe(self, path: object) -> str:
+        with av.open(str(path)) as container:
+            container.streams.video[0].thread_type = "AUTO"
+            rate = float(container.streams.video[0].guessed_rate or 25)
+            frames = list(container.decode(video=0))
+        picks = [(2 * part + 1) * len(frames) // (2 * FRAMES) for part in range(FRAMES)]
+        inputs = self.processor(
+            text=self.prompt,
+            videos=[[np.stack([frames[index].to_ndarray(format="rgb24") for index in picks])]],
+            video_metadata=[
+                VideoMetadata(len(frames), rate, duration=len(frames) / rate, frames_indices=picks)
+            ],
+            do_sample_frames=False,
+            return_tensors="pt",
+        ).to(self.model.dtype)
+        tokens = self.model.generate(**inputs, do_sample=False, max_new_tokens=40)
+        said = tokens[0, inputs["input_ids"].shape[1] :]
+        return self.processor.decode(said, skip_special_tokens=True).strip()
+
+
+if __name__ == "__main__":
+    print(f"1\n00:00:00,000 --> 00:00:07,000\n{SmolVlm(sys.argv[2]).describe(sys.argv[1])}\n")
