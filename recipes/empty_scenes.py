@@ -76,8 +76,9 @@ def scenes():
 
 def save_picture(pixels, path):
     with av.open(path, "w", options={"update": "1"}) as container:
-        stream = container.add_stream("png", width=pixels.shape[1], height=pixels.shape[0])
-        stream.pix_fmt = "rgb24"
+        stream = container.add_stream("png")
+        stream.cctx.height, stream.cctx.width, _ = pixels.shape
+        stream.cctx.pix_fmt = "rgb24"
         container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
 
 

@@ -76,7 +76,7 @@ def write_video(path, shots, rate=RATE):
     """`shots` are (picture, seconds)."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", rate, {"crf": "16", "g": str(rate)})
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.cctx.width, stream.cctx.height = WIDTH, HEIGHT
         for picture, seconds in shots:
             for _ in range(max(1, round(seconds * rate))):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
@@ -122,5 +122,8 @@ def tiny_checkpoint(**changes):
         for parameter in model.parameters():  # large enough for every input to matter
             parameter.add_(torch.randn_like(parameter) * 0.3)
         if settings.architecture == "restht":
+            model.decoder.ln_f.bias.add_(
+                model.words.weight[vocabulary.end]
+            )  # so that sentences end
             model.semantics.tokens.copy_(torch.arange(4, 4 + settings.concepts))
     return Checkpoint(model, vocabulary)

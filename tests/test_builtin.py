@@ -14,6 +14,7 @@ from restht_deploy.bundle import Bundle
 from restht_deploy.engines import probes
 from restht_deploy.engines.onnx_runtime import OnnxBackend
 from restht_deploy.errors import VideoError
+from restht_deploy.video.frames import from_arrays
 
 
 @pytest.mark.parametrize("style", ["detailed", "brief"])
@@ -37,6 +38,25 @@ def test_nothing_to_see_is_not_described(captioner):
     assert captioner.describe([photo("black"), ~photo("black"), blue, noise, faded]) is None
     with pytest.raises(VideoError, match="uint8 RGB"):
         captioner.describe([photo("chelsea") / 255])
+
+
+def test_a_shaded_surface_is_blank_but_a_dim_scene_and_a_small_object_are_not():
+    wall = np.broadcast_to(np.linspace(90, 150, 320)[:, None], (240, 320, 3)).astype(np.uint8)
+    marked, dim = wall.copy(), (photo("chelsea") * 0.2).astype(np.uint8)
+    marked[100:115, 100:120] = 30
+    assert [f.blank for f in from_arrays(enumerate([wall, marked, dim]))] == [True, False, False]
+
+
+def test_guidance_raises_the_words_that_are_seen_and_only_in_the_detailed_style(captioner):
+    runtime = captioner.runtime
+    window = runtime.window_of(runtime.encode(photo("chelsea")[8:232, 48:272]))
+    state = runtime.engines["local_encoder"].run(window, ["word_evidence"])
+    (cat,), (car,) = map(runtime.vocabulary.encode, ("cat", "car"))
+    assert state["word_evidence"][0, cat] > 1 and state["word_evidence"][0, car] == 0
+    for style, token in runtime.vocabulary.starts.items():
+        step = {"tokens": np.int32([token]), "parents": np.int32([0])}
+        outputs = runtime.engines["decoder"].run(state | step, ["next_word_evidence"])
+        assert outputs["next_word_evidence"].any() == (style == "detailed")
 
 
 def test_it_fits_its_size_and_cannot_say_excluded_words():

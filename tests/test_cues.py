@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import WORDS, photo, write_video
@@ -117,5 +116,4 @@ def test_a_still_scene_is_encoded_once(captioner, film, monkeypatch):
     cues = captioner.cues(film)
     assert not encoded  # lazy
     assert len(list(cues)) == len(encoded) == 2
-    with pytest.raises(StopIteration):
-        next(cues)
+    assert captioner.describe(film) and len(encoded) == 4

@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from onnx import parser
 from support import assert_refused, cli, photo
 
@@ -14,6 +16,7 @@ from restht_deploy import Captioner
 from restht_deploy.bundle import Bundle, Port
 from restht_deploy.engines import probes, selection
 from restht_deploy.engines.base import MAX_BATCH
+from restht_deploy.engines.int8 import quantise_unsaturating
 from restht_deploy.engines.onnx_runtime import OnnxBackend, OnnxEngine
 from restht_deploy.engines.selection import Choice, load_all, load_verified
 from restht_deploy.engines.tensorrt_build import TensorRt
@@ -71,7 +74,7 @@ def test_real_frames_agree_with_fp32_alone_and_in_a_batch(loaded, real):
 
 
 def test_only_what_is_fetched_comes_back_and_it_stays_intact(loaded, real):
-    outputs, state = step(loaded, start_state(loaded, real, 1), [2], [0])
+    outputs, state = step(loaded, start_state(loaded, real, 1), [3], [0])  # brief: no guidance
     assert not any(isinstance(value, np.ndarray) for value in state.values())
     assert outputs["top_tokens"][0, 0] == outputs["logits"].argmax()
     kept = outputs["logits"].copy()
@@ -183,3 +186,12 @@ def test_graphs_that_cannot_serve_fail_clearly(tensorrt, tmp_path, graph, messag
     onnx.save(model, tmp_path / "odd.onnx")
     with pytest.raises(BackendError, match=message):
         tensorrt.build(tmp_path / "odd.onnx", {"x": Port(dtype="float32", shape=(6,))})
+
+
+@given(st.integers(0, 10**6), st.integers(1, 64))
+def test_int8_weights_cannot_saturate_a_cpu_without_vnni(seed, inputs):
+    weight = np.random.default_rng(seed).standard_t(3, (5, inputs)).astype(np.float32)
+    rows, scales = quantise_unsaturating(weight)
+    pairs = np.pad(rows.astype(int), ((0, 0), (0, inputs % 2))).reshape(5, -1, 2)
+    assert 255 * np.abs(pairs.sum(-1)).max() < 2**15
+    assert (np.abs(rows * scales[:, None] - weight) <= 0.501 * scales[:, None]).all()

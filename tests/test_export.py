@@ -105,9 +105,9 @@ def test_graphs_say_what_pytorch_says(tiny, beams):
 def test_export_fails_and_writes_nothing_if_a_graph_differs(tmp_path, monkeypatch):
     checkpoint, trace = tiny_checkpoint(architecture="ssvc"), bundling.head_graphs
 
-    def trace_then_change(model):
-        graphs = trace(model)
-        model.output.bias.data[3] += 0.5
+    def trace_then_change(checkpoint):
+        graphs = trace(checkpoint)
+        checkpoint.model.output.bias.data[3] += 0.5
         return graphs
 
     monkeypatch.setattr(bundling, "head_graphs", trace_then_change)

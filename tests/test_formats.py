@@ -64,7 +64,9 @@ def test_a_browser_reads_the_same_webvtt(tmp_path):
             c => [c.startTime, c.endTime, c.getCueAsHTML().textContent])"""
     cues = in_browser(tmp_path / "page.html", script)
     assert [cue[:2] for cue in cues] == TIMES
-    assert [cue[2].split() for cue in cues] == [cue.text.split() for cue in CUES]
+    assert [cue[2].replace("\N{WORD JOINER}", "").split() for cue in cues] == [
+        cue.text.split() for cue in CUES
+    ]
 
 
 def test_json_holds_every_field(tmp_path):

@@ -10,6 +10,7 @@ from support import assert_refused, cli, ffmpeg, photo, write_video
 
 from restht_deploy.errors import VideoError
 from restht_deploy.video.reader import Video
+from restht_deploy.video.sampling import clip_pictures
 
 X264 = ["-c:v", "libx264", "-preset", "veryfast", "-crf", "16", "-g", "15"]
 SHAPE = (56, 56, 3)
@@ -192,3 +193,21 @@ def test_frames_over_the_limit_are_refused(tmp_path):
     (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W10000 H9000 F25:1 C420\nFRAME\n" + bytes(99))
     with pytest.raises(VideoError, match="10000x9000 are over the limit"):
         Video.open(tmp_path / "huge.y4m")
+
+
+def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
+    names = ("chelsea", "coffee", "rocket", "astronaut")
+    path = write_video(tmp_path / "a.mp4", [(photo(name), 12) for name in names])
+    decoded, decode = [], Video._try_decode
+    monkeypatch.setattr(Video, "_try_decode", lambda v, p: decoded.append(p) or decode(v, p))
+    pictures = clip_pictures(path, 4, (240, 320, 3))
+    assert np.abs(np.int16(pictures) - list(map(photo, names))).mean() < 5 and len(decoded) < 100
+
+
+def test_large_video_is_decoded_sparsely_with_cuts_in_place(film, tmp_path, captioner):
+    large = ["-ss", 2, "-t", 4, "-vf", "fps=30,scale=1280:720", "-preset", "veryfast"]
+    ffmpeg("-i", film, *large, tmp_path / "a.mp4")
+    with Video.open(tmp_path / "a.mp4") as video:
+        assert 30 <= sum(1 for _ in video.frames(sparse=True)) < 90
+    first, second = captioner.cues(tmp_path / "a.mp4")
+    assert (first.start, second.start, second.end) == pytest.approx((0, 2, 4), abs=0.04)

@@ -1,57 +1,54 @@
-"""A window with the picture and its caption."""
+"""Sending the picture and its caption to the preview's window."""
 
-import os
+import pickle
 import subprocess
 import sys
-from typing import Self
-
-import numpy as np
+from contextlib import suppress
+from typing import IO, Self, cast
 
 from restht_deploy.errors import VideoError
 from restht_deploy.live import Update
 from restht_deploy.subtitles.lines import wrap
 from restht_deploy.video.camera import opencv
+from restht_deploy.video.pictures import fitted
 
-TITLE = "restht-deploy"
-_WIDTH, _TALLEST, _LINE_HEIGHT = 720, 720, 36
-_QUIT_KEYS = (ord("q"), 27)
-# Qt aborts the process if it cannot reach a display, so another process tries first.
-_TRIAL = "import cv2; cv2.namedWindow('trial')"
+_LONGEST_SIDE = 720
 
 
 class Preview:
     def __init__(self) -> None:
-        self._cv2 = opencv()
-        if sys.platform == "linux":
-            os.environ.setdefault("QT_LOGGING_RULES", "*=false")
-            trial = subprocess.run([sys.executable, "-c", _TRIAL], capture_output=True, check=False)
-            if trial.returncode:
-                raise VideoError("--preview found no display to open a window on; check DISPLAY")
-        self._cv2.namedWindow(TITLE, self._cv2.WINDOW_AUTOSIZE | self._cv2.WINDOW_GUI_NORMAL)
+        self._window = subprocess.Popen(
+            [sys.executable, "-P", "-m", "restht_deploy.cli.window"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self._pipe = cast(IO[bytes], self._window.stdin)
+        if not cast(IO[bytes], self._window.stdout).readline():
+            self.__exit__()
+            opencv()  # names the cause, if it is OpenCV itself
+            raise VideoError("--preview found no display to open a window on; check DISPLAY")
         self._text = ""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cv2.destroyAllWindows()
+        self._window.kill()
+        with suppress(OSError):
+            self._window.communicate()
 
     def take(self, update: Update) -> bool:
         """False once the user has closed the window."""
-        cv2, frame = self._cv2, update.frame
+        frame = update.frame
         if update.caption or frame.blank:
             self._text = update.caption.text if update.caption else ""
-        height = max(2, min(_TALLEST, round(_WIDTH / frame.aspect)))
-        width = max(2, min(_WIDTH, round(height * frame.aspect)))
-        scaled = (height, width) if frame.source.rotation % 180 else (width, height)
-        canvas = np.zeros((height + 2 * _LINE_HEIGHT + 12, _WIDTH, 3), np.uint8)
-        left = (_WIDTH - width) // 2
-        picture = frame.scaler(frame.source, *scaled, "FAST_BILINEAR")
-        canvas[:height, left : left + width] = picture[..., ::-1]
-        for row, line in enumerate(wrap(self._text) or [], 1):
-            corner = (12, height + row * _LINE_HEIGHT - 4)
-            cv2.putText(canvas, line, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.9, (255,) * 3, 2)
-        cv2.imshow(TITLE, canvas)
-        if cv2.waitKey(1) & 0xFF in _QUIT_KEYS:
+        width, height = fitted(frame.aspect, _LONGEST_SIDE)
+        stored = (height, width) if frame.source.rotation % 180 else (width, height)
+        picture = frame.scaler(frame.source, *stored, "FAST_BILINEAR")
+        try:
+            pickle.dump((picture[..., ::-1], wrap(self._text) or []), self._pipe)
+            self._pipe.flush()
+        except OSError:
             return False
-        return bool(cv2.getWindowProperty(TITLE, cv2.WND_PROP_VISIBLE) != 0)
+        return True

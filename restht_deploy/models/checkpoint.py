@@ -85,7 +85,8 @@ def _flatten(contents: object) -> dict[str, Any]:
         return {}
     flat = {str(key).removeprefix("module."): value for key, value in contents.items()}
     inner = _flatten(flat.pop("state_dict", None))
-    return flat | inner
+    # Beside a `state_dict`, a training script's own tensors, such as a loss, are not the model's.
+    return {k: v for k, v in flat.items() if not (inner and torch.is_tensor(v))} | inner
 
 
 def _mismatches(wanted: Mapping[str, torch.Tensor], found: Mapping[str, torch.Tensor]) -> list[str]:

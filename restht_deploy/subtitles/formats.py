@@ -13,6 +13,8 @@ HEADERS = {"srt": "", "vtt": "WEBVTT\n\n"}
 
 # SRT has no escapes, so what players take for markup becomes a character that looks like it.
 _SRT_LOOKALIKES = str.maketrans("<>{}\\", "\u2039\u203a\uff5b\uff5d\uff3c")
+# FFmpeg reads {\an8} and \N as markup in WebVTT too. A word joiner stops that, and is invisible.
+_VTT_JOINERS = {ord(mark): mark + "\N{WORD JOINER}" for mark in "{\\"}
 _TIME = re.compile(
     r"(?:(?:(\d+):(?=[0-5]?\d:))?(\d+):(?=[0-5]?\d(?!\d)))?(\d+(?:[.,]\d*)?|[.,]\d+)"
 )
@@ -39,7 +41,8 @@ def block(cue: Cue, number: int, kind: str) -> str:
     printable = "".join(c if c.isprintable() else " " for c in cue.text)
     text = "\n".join(wrap(printable) or [" ".join(printable.split())])
     if kind == "vtt":
-        return f"{clock(cue.start)} --> {clock(cue.end)}\n{html.escape(text, quote=False)}\n\n"
+        escaped = html.escape(text, quote=False).translate(_VTT_JOINERS)
+        return f"{clock(cue.start)} --> {clock(cue.end)}\n{escaped}\n\n"
     times = f"{clock(cue.start, ',')} --> {clock(cue.end, ',')}"
     return f"{number}\n{times}\n{text.translate(_SRT_LOOKALIKES)}\n\n"
 

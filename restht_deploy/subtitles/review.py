@@ -11,6 +11,7 @@ from restht_deploy.subtitles.formats import clock
 from restht_deploy.subtitles.scenes import Scene
 from restht_deploy.subtitles.timing import Cue
 from restht_deploy.video.keyframes import Keyframe
+from restht_deploy.video.pictures import fitted
 
 WEAK_CONFIDENCE = 0.6  # about a fifth of the built-in model's detailed captions are under it
 _THUMBNAIL_SIDE = 224
@@ -40,10 +41,7 @@ _HEAD = """<!doctype html>
 
 def _jpeg(keyframe: Keyframe) -> str:
     picture = keyframe.picture.reshape(-1, *keyframe.picture.shape[-3:])[-1]
-    width, height = (
-        max(2, round(_THUMBNAIL_SIDE * min(1, ratio)))
-        for ratio in (keyframe.aspect, 1 / keyframe.aspect)
-    )
+    width, height = fitted(keyframe.aspect, _THUMBNAIL_SIDE)
     frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(width, height, "yuvj420p")
     encoder = av.CodecContext.create("mjpeg", "w")
     encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuvj420p"

@@ -50,6 +50,12 @@ def _upright(picture: Picture, frame: av.VideoFrame) -> Picture:
     return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
+def fitted(aspect: float, longest_side: int) -> tuple[int, int]:
+    """Width and height."""
+    width, height = (max(2, round(longest_side * min(1, ratio))) for ratio in (aspect, 1 / aspect))
+    return width, height
+
+
 class Scaler:
     """Converts the frames of one source, keeping FFmpeg's set-up from one frame to the next."""
 

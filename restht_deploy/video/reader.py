@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 from typing import IO, Any, Self
 
 import av
@@ -24,13 +25,15 @@ _CLOCK_JUMP = 10  # seconds; in a broadcast format a larger step is a new clock,
 _INSTANT = 1e-6  # seconds; less is rounding
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg draws text files as video
 _PLAUSIBLE_RATES = (0.01, 480)  # outside these, the "rate" is only the container's time unit
+_TIMED_OUT = "timed out waiting for data"
+_REORDERED_FRAMES = 16  # at most, between decoding and showing
 _DURATION_TAG = r"(\d+):(\d+):(\d+\.\d+)"
 _SPARSE_PIXELS, _SPARSE_PERIOD = 1280 * 720, 1 / 23
 
 TimedPacket = tuple[float, av.Packet]
 
 # We pass the options of several formats, not knowing which one a source is in.
-warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 
 
 class Video:
@@ -39,10 +42,13 @@ class Video:
     def __init__(self, source: str | IO[bytes], name: str, threads: int = 0, **opening: Any):
         self.name = name
         self._refused = 0
+        deadline = monotonic() + opening.get("timeout", math.inf)
         try:
             self._container = av.open(source, "r", **opening)
         except av.FFmpegError as error:
-            raise VideoError(f"{name}: {_cause(error)}") from None  # the original quotes the URL
+            # RTSP reports silence as invalid data.
+            cause = _TIMED_OUT if monotonic() > deadline else _cause(error)
+            raise VideoError(f"{name}: {cause}") from None  # the original quotes the URL
         try:
             self._stream = self._main_stream()
         except VideoError:
@@ -103,7 +109,7 @@ class Video:
     @property
     def is_endless(self) -> bool:
         """A broadcast states neither a duration nor a size."""
-        return not self.claimed_duration and self._container.size <= 0
+        return not self.claimed_duration and (self._container.size or 0) <= 0
 
     @property
     def can_seek(self) -> bool:
@@ -147,6 +153,8 @@ class Video:
             log.warning("%s: skipped %d damaged packets", self.name, self._refused)
 
     def _warn_if_cut_short(self, ended: float) -> None:
+        if self._clock_may_jump:  # its "duration" is only the difference of two timestamps
+            return
         claimed = self.claimed_duration
         if not self._stream.duration:
             # The container's duration is its longest stream's, and sound may outlast the picture.
@@ -192,8 +200,10 @@ class Video:
     def _packets_from(self, start: float) -> Iterator[TimedPacket]:
         """Leave out what comes before the last keyframe at or before `start`."""
         if start > 0 and self._has_index:
+            # Some indexes hold decoding times, which come before the times of showing.
+            target = max(0, start - _REORDERED_FRAMES * self.frame_period) + self._origin
             try:
-                self._container.seek(int((start + self._origin) / self._tick), stream=self._stream)
+                self._container.seek(int(target / self._tick), stream=self._stream)
             except av.FFmpegError:
                 log.debug("%s: cannot seek, so reading from the top", self.name)
         packets = self._packets()
@@ -210,13 +220,16 @@ class Video:
 
     def _decode(self, packets: Iterable[TimedPacket]) -> Iterator[Frame]:
         scaler = Scaler(float(self._stream.sample_aspect_ratio or 1))
-        previous = None
+        # AVI has only decoding times, which reach a picture late by the decoder's reordering.
+        decoding_times = self._container.format.name == "avi"
+        previous, lateness = None, 0.0
         for packet_time, decoded in self._decoded(packets):
             check_size(self.name, decoded.width, decoded.height)
-            stamp = decoded.best_effort_timestamp
-            time = None if stamp is None else self._seconds(stamp)
+            stamp = decoded.dts if decoding_times else decoded.best_effort_timestamp
+            time = None if stamp is None else self._seconds(stamp) - lateness
             if previous is None:
-                time = max(0.0, packet_time if time is None else time)
+                lateness = time - packet_time if decoding_times and time is not None else 0.0
+                time = max(0.0, packet_time if time is None else time - lateness)
             elif time is None:
                 time = previous + self.frame_period
             elif time <= previous:
@@ -252,5 +265,5 @@ def _cause(error: av.FFmpegError) -> str:
     if isinstance(error, av.InvalidDataError | av.EOFError):
         return "not a readable video (another kind of file, or cut off before its index)"
     if isinstance(error, av.ExitError):
-        return "timed out waiting for data"
+        return _TIMED_OUT
     return str(error.strerror)
