@@ -1,5 +1,7 @@
 """The little English that the search, the training and line breaking share."""
 
+import re
+
 ARTICLES = frozenset({"a", "an", "the"})
 DETERMINERS = ARTICLES | {"his", "their", "its", "my", "your", "our", "some", "each", "very"}
 CONJUNCTIONS = frozenset(
@@ -20,3 +22,9 @@ _SAME_WORDING = 0.7  # the share of their telling words that two sentences have 
 def says_the_same(first: str, second: str) -> bool:
     ours, theirs = (set(text.lower().split()) - DANGLING for text in (first, second))
     return len(ours & theirs) >= _SAME_WORDING * len(ours | theirs)
+
+
+def with_right_articles(text: str) -> str:
+    """Fix "a" and "an" where spelling settles it, which it does not for "hour" or "suv"."""
+    text = re.sub(r"(?<!\S)a(?= (?!eu|ew|one|once|and\b|is\b|in\b|or\b|on\b)[aeio])", "an", text)
+    return re.sub(r"(?<!\S)an(?= (?:[bcdgjkpqtvwyz]|[flmnrs][aeio]))", "a", text)

@@ -7,7 +7,7 @@ from typing import Self
 from tokenizers import Tokenizer
 
 from restht_deploy.errors import ModelError
-from restht_deploy.grammar import DANGLING
+from restht_deploy.grammar import DANGLING, with_right_articles
 
 END, UNKNOWN = "<|endoftext|>", "<|unknown|>"
 STYLES = ("detailed", "brief")
@@ -50,5 +50,5 @@ class Vocabulary:
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def sentence(self, tokens: Sequence[int]) -> str:
-        text = " ".join(self.tokenizer.decode(list(tokens)).split())
+        text = with_right_articles(" ".join(self.tokenizer.decode(list(tokens)).split()))
         return text[:1].upper() + text[1:]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import WORDS
 
-from restht_deploy.grammar import DANGLING
+from restht_deploy.grammar import DANGLING, with_right_articles
 from restht_deploy.search import search
 from restht_deploy.training.words import word_vocabulary
 from restht_deploy.vocabulary import END
@@ -47,3 +47,11 @@ def test_no_sentence_stutters_or_is_unfinished(seed, beams):
         assert caption.text[0].isupper() and 0 < caption.confidence <= 1
         assert set(words) <= set(WORDS.split()) and words[-1] not in DANGLING
         assert all(a != b for a, b in pairwise(words)) and len(telling) == len(set(telling))
+
+
+def test_articles_agree_with_the_next_word():
+    assert (
+        with_right_articles("an japanese man near a aquarium") == "a japanese man near an aquarium"
+    )
+    right = "an hour in an suv with a european a unicorn and vitamin a in a one piece"
+    assert with_right_articles(right) == right

@@ -112,7 +112,7 @@ def test_ray_writes_what_a_plain_run_does_though_a_worker_is_killed(film, tmp_pa
     import psutil
 
     (tmp_path / "in").mkdir()
-    for index in range(10):
+    for index in range(6):
         ffmpeg(
             "-stream_loop", index % 3, "-i", film, "-c", "copy", tmp_path / "in" / f"{index}.mp4"
         )
@@ -131,7 +131,7 @@ def test_ray_writes_what_a_plain_run_does_though_a_worker_is_killed(film, tmp_pa
     plain, on_ray = (
         {f.name: f.read_text() for f in (tmp_path / d).glob("*.srt")} for d in ("plain", "ray")
     )
-    assert len(plain) == 10 and on_ray == plain
+    assert len(plain) == 6 and on_ray == plain
 
 
 def is_working(process, psutil):

@@ -80,28 +80,22 @@ def test_a_killed_run_resumes_to_the_same_weights(
 
 
 def test_rewards_alone_teach_the_right_words(precomputed, tmp_path):
-    barely = QUICK.model_copy(update={"steps": 12})
-    rewarded = Stage(steps=80, clips=6, learning_rate=3e-3, rewards={"brief": Reward()})
+    barely = QUICK.model_copy(update={"steps": 20})
+    rewarded = Stage(steps=120, clips=6, learning_rate=1e-3, rewards={"brief": Reward()})
 
-    def right(stages):
+    def share_of_right_words(stages):
         checkpoint = train([precomputed], tmp_path / "a.pt", Recipe(model=TINY, stages=stages))
-        model, vocabulary, arrays = (
-            checkpoint.model,
-            checkpoint.vocabulary,
-            np.load(tmp_path / "1.npz"),
-        )
-        window = {
-            k: torch.tensor(arrays[k][None, : s[0]]).float()
-            for k, s in model.settings.window.items()
-        }
+        model, vocabulary, shares = checkpoint.model, checkpoint.vocabulary, []
         starts = torch.full((1, 200), vocabulary.starts["brief"])
-        return (
-            (sample_captions(model, window, starts, 0)[0] == vocabulary.encode("dog")[0])
-            .any(1)
-            .sum()
-        )
+        for index, caption in enumerate(SAID):
+            arrays, shapes = np.load(tmp_path / f"{index}.npz"), model.settings.window
+            window = {k: torch.tensor(arrays[k][None, : s[0]]).float() for k, s in shapes.items()}
+            said = sample_captions(model, window, starts, vocabulary.end)
+            words = said[said > vocabulary.end]
+            shares.append(np.isin(words, vocabulary.encode(caption)).mean())
+        return np.mean(shares)
 
-    assert right([barely, rewarded]) > right([barely]) + 40
+    assert share_of_right_words([barely, rewarded]) > share_of_right_words([barely]) + 0.1
 
 
 def test_our_cider_is_the_coco_one():

@@ -102,7 +102,7 @@ class TensorRt:
         parser = api.OnnxParser(network, self.logger)
         if not parser.parse_from_file(str(source)):
             errors = (parser.get_error(index) for index in range(parser.num_errors))
-            self.messages += [f"{error.node_operator()}: {error.desc()}" for error in errors][:3]
+            self.messages[:] = [f"{error.node_operator()}: {error.desc()}" for error in errors][:3]
             raise self.failure(f"TensorRT cannot read {source.name}")
         fixed_batch = f"{source.name} has a batch size baked in; export it with a dynamic batch"
         if any(network.get_input(index).shape[0] != -1 for index in range(network.num_inputs)):

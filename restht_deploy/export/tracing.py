@@ -1,14 +1,18 @@
 """One PyTorch module -> one ONNX graph with a dynamic batch and its weights' own names."""
 
 import logging
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
+
+from restht_deploy.models.attention import MASKED
 
 OPSET = 20
 
@@ -51,4 +55,17 @@ def trace(
     for part in parts:
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
+    _soften_masks(graph)
     return model
+
+
+def _soften_masks(graph: onnx.GraphProto) -> None:
+    """`transformers` masks attention with float32's minimum, which FP16 cannot hold."""
+    constants = [a.t for node in graph.node for a in node.attribute if a.type == a.TENSOR]
+    for tensor in [*constants, *graph.initializer]:
+        if tensor.data_type == tensor.FLOAT and math.prod(tensor.dims) == 1:
+            value = onnx.numpy_helper.to_array(tensor)
+            if value.item() <= torch.finfo(torch.float32).min:
+                tensor.CopyFrom(
+                    onnx.numpy_helper.from_array(np.full_like(value, MASKED), tensor.name)
+                )

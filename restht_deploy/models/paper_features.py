@@ -48,6 +48,9 @@ class PaperFrameEncoder(nn.Module):
         super().__init__()
         self.regions = regions
         self.motion = s3d(weights=S3D_Weights.KINETICS400_V1).features
+        for layer in self.motion.modules():  # the exporter misshapes the bias that it makes up
+            if isinstance(layer, nn.Conv3d) and layer.bias is None:
+                layer.bias = nn.Parameter(torch.zeros(layer.out_channels))
         self.appearance = _timm_trunk(INCEPTION_RESNET)
         self.detector: Any = DetrForObjectDetection.from_pretrained(
             DETR.repository, revision=DETR.revision, attn_implementation="eager"

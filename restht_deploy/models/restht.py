@@ -104,7 +104,8 @@ class Restht(CaptionModel):
         if not self.settings.guidance:
             return None
         logits = self.semantics(self.standardised(window)["appearance"])
-        gain = logits.log_softmax(-1) - self.semantics.classifier.bias.log_softmax(-1)
+        prior = self.semantics.classifier.bias[None]  # TensorRT has no softmax over a vector
+        gain = logits.log_softmax(-1) - prior.log_softmax(-1)
         places = self.semantics.tokens.expand_as(gain)
         blank = gain.new_zeros(gain.shape[0], self.words.num_embeddings)
         return blank.scatter(1, places, self.settings.guidance * gain.relu())
