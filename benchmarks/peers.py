@@ -73,7 +73,7 @@ def in_openvino(calibration: Sequence[Path]) -> Captioner:
     runtime = captioner.runtime
 
     def quantise(graph: str, folder: Path) -> None:
-        model = openvino.Core().read_model(runtime.bundle.graph_file(graph))
+        model = openvino.convert_model(runtime.bundle.graph_file(graph))
         if graph == FRAME_ENCODER:
             pictures = np.array(pictures_from(calibration, runtime.picture_shape))[:, None]
             model = nncf.quantize(

@@ -8,7 +8,7 @@ from restht_deploy.files import cached, digest
 
 Precision = Literal["fp32", "fp16", "int8"]
 
-CONVERSION_VERSION = 1  # raise it when a conversion changes, to retire what is cached
+CONVERSION_VERSION = 2  # raise it when a conversion changes, to retire what is cached
 
 
 def graph_file(bundle: Bundle, graph: str, precision: Precision) -> Path:
