@@ -32,5 +32,7 @@ def join(clips: Sequence[Path], destination: Path, size: str = "640:360") -> lis
 
 
 def looped(video: Path, seconds: float, destination: Path) -> Path:
-    ffmpeg("-stream_loop", -1, "-i", video, "-t", seconds, "-an", "-c", "copy", destination)
+    with av.open(video) as container:  # an endless loop never reaches -t if packets have no times
+        repeats = int(seconds * av.time_base / container.duration)
+    ffmpeg("-stream_loop", repeats, "-i", video, "-t", seconds, "-an", "-c", "copy", destination)
     return destination

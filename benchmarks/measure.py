@@ -31,7 +31,7 @@ def in_turns(
 
 
 def peak_megabytes(*command: object) -> float:
-    """Run a command to its end. Unix only."""
+    """Run a command to its end. Unix only. The peak is at least that of this process."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)

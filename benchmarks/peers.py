@@ -73,6 +73,7 @@ def in_openvino(calibration: Sequence[Path]) -> Captioner:
     runtime = captioner.runtime
 
     def quantise(graph: str, folder: Path) -> None:
+        # Unlike `read_model`, this folds the weights' transposes, without which NNCF skips them.
         model = openvino.convert_model(runtime.bundle.graph_file(graph))
         if graph == FRAME_ENCODER:
             pictures = np.array(pictures_from(calibration, runtime.picture_shape))[:, None]

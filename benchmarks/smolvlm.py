@@ -1,4 +1,4 @@
-"""The small vision-language model. As a script, it prints one cue: smolvlm.py VIDEO DTYPE"""
+"""The small vision-language model. As a script, it prints one cue: smolvlm.py VIDEO"""
 
 import sys
 
@@ -11,6 +11,11 @@ from transformers.video_utils import VideoMetadata
 MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 PROMPT = "Describe this video in one short sentence."
 FRAMES = 4
+
+
+def fastest_dtype() -> str:
+    """A CPU without BF16 instructions imitates them slowly."""
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
 
 
 class SmolVlm:
@@ -44,4 +49,4 @@ class SmolVlm:
 
 
 if __name__ == "__main__":
-    print(f"1\n00:00:00,000 --> 00:00:07,000\n{SmolVlm(sys.argv[2]).describe(sys.argv[1])}\n")
+    print(f"1\n00:00:00,000 --> 00:00:07,000\n{SmolVlm(fastest_dtype()).describe(sys.argv[1])}\n")

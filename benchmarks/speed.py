@@ -26,14 +26,8 @@ def srt(video: Path) -> list[object]:
     return [*COMMAND, "srt", video, "-o", "-", "--backend", "cpu"]
 
 
-def fastest_dtype() -> str:
-    import torch
-
-    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
-
-
 def describe(_: Path, *datasets: Path) -> None:
-    from smolvlm import SmolVlm
+    from smolvlm import SmolVlm, fastest_dtype
 
     ours, dtype = Captioner(backend="cpu"), fastest_dtype()
     rivals = {
@@ -73,11 +67,10 @@ def decoding(scratch: Path, dataset: Path) -> None:
         processes({"ffmpeg": null, "ours": srt(video)}, 1)
 
 
-def start_up(scratch: Path, video: Path) -> None:
+def start_up(_: Path, clip: Path) -> None:
     imports = [sys.executable, "-c", "import typer, rich"]
     processes({"import typer, rich": imports, "--help": [*COMMAND, "--help"]}, 15)
-    clip = material.looped(video, 10, scratch / "ten-seconds.mkv")
-    script = [sys.executable, Path(__file__).with_name("smolvlm.py"), clip, fastest_dtype()]
+    script = [sys.executable, Path(__file__).with_name("smolvlm.py"), clip]
     processes({"ours": srt(clip), "SmolVLM2": script}, 3)
 
 
