@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 COMMAND = [sys.executable, "-m", "restht_deploy"]
+_PAUSE = 0.25  # seconds, for the last contender's threads to stop spinning
 
 
 def in_turns(
@@ -20,6 +21,7 @@ def in_turns(
         work(warm_up)
     for item in inputs:
         for name, work in contenders.items():
+            time.sleep(_PAUSE)
             started = time.perf_counter()
             work(item)
             samples[name].append(time.perf_counter() - started)

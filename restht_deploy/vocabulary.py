@@ -7,7 +7,7 @@ from typing import Self
 from tokenizers import Tokenizer
 
 from restht_deploy.errors import ModelError
-from restht_deploy.grammar import DANGLING, with_right_articles
+from restht_deploy.grammar import DANGLING, with_right_articles, without_added_speech
 
 END, UNKNOWN = "<|endoftext|>", "<|unknown|>"
 STYLES = ("detailed", "brief")
@@ -50,5 +50,6 @@ class Vocabulary:
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def sentence(self, tokens: Sequence[int]) -> str:
-        text = with_right_articles(" ".join(self.tokenizer.decode(list(tokens)).split()))
+        text = " ".join(self.tokenizer.decode(list(tokens)).split())
+        text = with_right_articles(without_added_speech(text))
         return text[:1].upper() + text[1:]

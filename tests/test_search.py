@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import WORDS
 
-from restht_deploy.grammar import DANGLING, with_right_articles
+from restht_deploy.grammar import DANGLING, with_right_articles, without_added_speech
 from restht_deploy.search import search
 from restht_deploy.training.words import word_vocabulary
 from restht_deploy.vocabulary import END
@@ -55,3 +55,11 @@ def test_articles_agree_with_the_next_word():
     )
     right = "an hour in an suv with a european a unicorn and vitamin a in a one piece"
     assert with_right_articles(right) == right
+
+
+def test_speech_is_not_added_to_a_whole_description():
+    seen = "a woman is walking on the floor"
+    assert without_added_speech(f"{seen} and talking to her room") == seen
+    assert without_added_speech(f"{seen} and is speaking") == seen
+    for kept in (f"{seen} and waving", f"{seen} and speakers", "two men are sitting and talking"):
+        assert without_added_speech(kept) == kept

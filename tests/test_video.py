@@ -205,7 +205,7 @@ def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
 
 
 def test_large_video_is_decoded_sparsely_with_cuts_in_place(film, tmp_path, captioner):
-    large = ["-ss", 2, "-t", 4, "-vf", "fps=30,scale=1280:720", "-preset", "veryfast"]
+    large = ["-ss", 2, "-t", 4, "-vf", "fps=30,scale=1440:810", "-preset", "veryfast"]
     ffmpeg("-i", film, *large, tmp_path / "a.mp4")
     with Video.open(tmp_path / "a.mp4") as video:
         assert 30 <= sum(1 for _ in video.frames(sparse=True)) < 90

@@ -24,8 +24,8 @@ _ROUNDING = 2e-3  # containers round times to milliseconds
 class Pace(NamedTuple):
     """The least seconds from one keyframe to the next."""
 
-    eventful: float  # after a cut, new content, or the first movement in a still scene
-    steady: float  # while movement brings nothing new
+    waking: float  # after the first movement in a still or blank scene, when little is yet in view
+    steady: float  # while things go on moving
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +78,8 @@ def watch(
         likeness = keyframe.likeness([last[0]]) if last else 0.0
         new_shot = not last or (jumped and likeness < _SAME_PICTURE)
         yield Moment(frame, keyframe, new_shot, 1 - likeness)
-        after_rest = frame.time - due > _REST
-        eventful = new_shot or after_rest or likeness < SAME_SCENE
-        due = frame.time + (pace.eventful if eventful else pace.steady) - _ROUNDING
+        waking = not last or (not new_shot and frame.time - due > _REST)
+        due = frame.time + (pace.waking if waking else pace.steady) - _ROUNDING
         last = keyframe, frame.thumbnail
 
 

@@ -122,11 +122,14 @@ class Video:
 
         With `sparse`, large fast video loses the frames that no other is predicted from. They
         are a few hundredths of a second each, and much of the time that decoding takes.
+        Above 720p, H.264 is also not deblocked: shrinking smooths the blocks' edges anyway.
         """
         decoder = self._stream.codec_context
-        is_costly = decoder.width * decoder.height >= _SPARSE_PIXELS
-        if sparse and is_costly and self.frame_period < _SPARSE_PERIOD:
+        pixels = decoder.width * decoder.height
+        if sparse and pixels >= _SPARSE_PIXELS and self.frame_period < _SPARSE_PERIOD:
             decoder.skip_frame = "NONREF"
+        if sparse and pixels > _SPARSE_PIXELS and decoder.name == "h264":
+            decoder.options |= {"skip_loop_filter": "all"}
         previous = None  # a frame stays on screen until the next, whatever its stated duration
         for frame in self._decode(self._packets_from(start)):
             if previous and previous.time < start < frame.time - _INSTANT:
