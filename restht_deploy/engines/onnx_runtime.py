@@ -15,10 +15,8 @@ import onnxruntime
 from restht_deploy.bundle import Bundle
 from restht_deploy.engines.base import Engine
 from restht_deploy.engines.gpu import Gpu
-from restht_deploy.engines.precision import Precision, graph_file
+from restht_deploy.engines.precision import FATAL_ONLY, Precision, graph_file
 from restht_deploy.errors import BackendError
-
-_FATAL_ONLY = 4  # failures reach us as exceptions; the log would only repeat them
 
 
 def cpu_features() -> list[str]:
@@ -36,7 +34,7 @@ class OnnxEngine:
     def __init__(self, file: Path, threads: int = 0, gpu: Gpu | None = None) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or _default_threads()
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = FATAL_ONLY
         # Three sessions and the video decoder take turns: an idle one must not spin on a core.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         provider = "CUDAExecutionProvider" if gpu else "CPUExecutionProvider"
