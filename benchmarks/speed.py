@@ -15,7 +15,8 @@ from measure import COMMAND, in_turns, processes
 from restht_deploy import Captioner
 from restht_deploy.dataset import read_dataset
 
-SMOLVLM_CLIPS, PYTORCH_CLIPS, EDITED_CLIPS, FOLDER_CLIPS = 6, 16, 20, 500
+SMOLVLM_CLIPS, PYTORCH_CLIPS, EDITED_CLIPS, FOLDER_CLIPS = 8, 16, 20, 500
+RUNS = 3
 
 
 def clips_of(dataset: Path, count: int) -> list[Path]:
@@ -49,11 +50,10 @@ def stock(scratch: Path, dataset: Path, *cameras: Path) -> None:
         "ours": lambda video: list(ours.cues(video)),
         "OpenVINO": lambda video: peers.stock_cues(theirs, video),
     }
-    print("describe", ours.describe(clips[0]), theirs.describe(clips[0]), sep="\n  ")
-    in_turns({"ours": ours.describe, "OpenVINO": theirs.describe}, clips[:8])
+    in_turns({"ours": ours.describe, "OpenVINO": theirs.describe}, clips, clips[0])
     for video in (*cameras, edited):
         print(video.name)
-        in_turns(contenders, [video])
+        in_turns(contenders, [video] * RUNS)
 
 
 def decoding(scratch: Path, dataset: Path) -> None:
@@ -71,7 +71,7 @@ def start_up(_: Path, clip: Path) -> None:
     imports = [sys.executable, "-c", "import typer, rich"]
     processes({"import typer, rich": imports, "--help": [*COMMAND, "--help"]}, 15)
     script = [sys.executable, Path(__file__).with_name("smolvlm.py"), clip]
-    processes({"ours": srt(clip), "SmolVLM2": script}, 3)
+    processes({"ours": srt(clip), "SmolVLM2": script}, RUNS)
 
 
 def length(scratch: Path, video: Path) -> None:

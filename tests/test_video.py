@@ -70,6 +70,8 @@ def assert_same(path, film, captioner, caplog, levels=4):
         part = shown(path, start, 6.1)
         assert (part[0][0], part[-1][1]) == pytest.approx((start, 6.1))
         assert np.abs(part[0][2] - expected[2]).mean() < levels
+    sampled = clip_pictures(path, 4, SHAPE)
+    assert np.abs(np.int16(sampled) - [clean[i][2] for i in (0, 0, -1, -1)]).mean() < levels
     cues = list(captioner.cues(path))
     assert [cue.start for cue in cues] == pytest.approx([0, 4], abs=2e-3)
     assert "cat" in cues[0].text
@@ -202,6 +204,14 @@ def test_a_long_file_is_sampled_by_seeking(tmp_path, monkeypatch):
     monkeypatch.setattr(Video, "_try_decode", lambda v, p: decoded.append(p) or decode(v, p))
     pictures = clip_pictures(path, 4, (240, 320, 3))
     assert np.abs(np.int16(pictures) - list(map(photo, names))).mean() < 5 and len(decoded) < 100
+
+
+def test_a_slide_show_gives_each_slide_once(tmp_path):
+    names = ("chelsea", "coffee")
+    write_video(tmp_path / "a.mp4", [(photo(name), 2) for name in names])
+    ffmpeg("-i", tmp_path / "a.mp4", "-vf", "fps=1/2", tmp_path / "slides.mp4")
+    pictures = clip_pictures(tmp_path / "slides.mp4", 8, (240, 320, 3))
+    assert np.abs(np.int16(pictures) - list(map(photo, names))).mean() < 5
 
 
 def test_large_video_is_decoded_sparsely_with_cuts_in_place(film, tmp_path, captioner):

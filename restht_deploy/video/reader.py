@@ -115,6 +115,12 @@ class Video:
     def can_seek(self) -> bool:
         return self._has_index
 
+    def keyframe_before(self, time: float) -> float:
+        """When the encoder's last one was, as far as the file's index is known."""
+        index = self._stream.index_entries
+        entry = index.search_timestamp(int((time + self._origin) / self._tick))
+        return self._seconds(index[entry].timestamp) if entry >= 0 else 0.0
+
     def frames(
         self, start: float = 0.0, end: float = math.inf, sparse: bool = False
     ) -> Iterator[Frame]:

@@ -1,6 +1,6 @@
 """Pictures spread evenly over a clip."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from restht_deploy.errors import VideoError
 from restht_deploy.files import StrPath
@@ -11,7 +11,7 @@ from restht_deploy.video.reader import Video
 
 _FIRST_SPACING = 0.25  # seconds
 _CANDIDATES_PER_PICK = 8
-_WORTH_A_SEEK = 10  # seconds a picture: about the longest run between an encoder's own keyframes
+_FAR = 10  # seconds: about the longest run between an encoder's own keyframes
 
 
 def sample_pictures(frames: Iterable[Frame], count: int, shape: Sequence[int]) -> list[Picture]:
@@ -42,14 +42,28 @@ def clip_pictures(
 def _sought_pictures(
     path: StrPath, count: int, shape: Sequence[int], threads: int
 ) -> list[Picture]:
-    """From a long file, without decoding it all. Empty if that does not give `count` good ones."""
+    """Without decoding the whole file. Empty if that meets a blank or misses the picture."""
     with Video.open(path, threads) as video:
         length = video.claimed_duration or 0
-        if not video.can_seek or length < count * _WORTH_A_SEEK:
+        if not video.can_seek or length < count * _FIRST_SPACING:
             return []
-        times = ((part + 0.5) * length / count for part in range(count))
+        times = [(part + 0.5) * length / count for part in range(count)]
         try:
-            frames = [next(video.frames(time, sparse=True)) for time in times]
+            frames = {id(frame.source): frame for frame in _frames_at(video, times)}.values()
         except VideoError:  # the header promised more than there is
             return []
     return [] if any(frame.blank for frame in frames) else [f.picture(shape) for f in frames]
+
+
+def _frames_at(video: Video, times: Iterable[float]) -> Iterator[Frame]:
+    """What is on screen at each time. Seeks where that skips something, and else decodes on."""
+    shown = ahead = None
+    for time in times:
+        if not shown or (ahead and max(video.keyframe_before(time), time - _FAR) > ahead.time):
+            frames = video.frames(time, sparse=True)
+            shown = ahead = next(frames)
+        while ahead and ahead.time <= time:
+            shown, ahead = ahead, next(frames, None)
+        if ahead is None and shown.end < time:
+            raise VideoError(f"{video.name}: no frame at {time:g} s")
+        yield shown
