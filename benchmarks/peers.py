@@ -95,7 +95,7 @@ def stock_cues(captioner: Captioner, video: Path) -> list[Cue]:
     with (
         patch("restht_deploy.video.keyframes.has_moved", return_value=True),
         patch("restht_deploy.video.frames.is_blank", return_value=False),
-        patch("restht_deploy.captioner.FILE_PACE", Pace(1, 1)),
+        patch("restht_deploy.captioner.FILE_PACE", Pace(1, 1, 1)),
         patch("restht_deploy.captioner.needs_runs", return_value=True),
     ):
         return list(captioner.cues(video))

@@ -11,7 +11,7 @@ from restht_deploy.subtitles.lines import wrap
 from restht_deploy.video.frames import Frame
 from restht_deploy.video.keyframes import SAME_SCENE, Keyframe, Moment, Pace
 
-PACE = Pace(waking=0.5, steady=0.5)
+PACE = Pace(waking=0.5, steady=0.5, slight=0.5)
 _DWELL = 2.0  # seconds that a caption stays within one shot, however its content changes
 
 

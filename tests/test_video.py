@@ -9,6 +9,9 @@ import pytest
 from support import assert_refused, cli, ffmpeg, photo, write_video
 
 from restht_deploy.errors import VideoError
+from restht_deploy.subtitles.scenes import FILE_PACE
+from restht_deploy.video.frames import from_arrays
+from restht_deploy.video.keyframes import watch
 from restht_deploy.video.reader import Video
 from restht_deploy.video.sampling import clip_pictures
 
@@ -212,6 +215,19 @@ def test_a_slide_show_gives_each_slide_once(tmp_path):
     ffmpeg("-i", tmp_path / "a.mp4", "-vf", "fps=1/2", tmp_path / "slides.mp4")
     pictures = clip_pictures(tmp_path / "slides.mp4", 8, (240, 320, 3))
     assert np.abs(np.int16(pictures) - list(map(photo, names))).mean() < 5
+
+
+def test_slight_movement_waits_for_a_keyframe_and_a_large_one_does_not():
+    def frames():
+        for tick in range(100):
+            picture = photo("chelsea").copy()
+            picture[20:50, 20:55] = 0 if tick < 5 else 255
+            picture[100:200, 100:200] //= 1 if tick < 85 else 4
+            yield tick / 10, picture
+
+    features = {"appearance": np.ones((1, 4), np.float32)}
+    moments = watch(from_arrays(frames()), lambda _: features, SHAPE, FILE_PACE)
+    assert [moment.frame.time for moment in moments if moment.keyframe] == [0, 6, 8.5]
 
 
 def test_large_video_is_decoded_sparsely_with_cuts_in_place(film, tmp_path, captioner):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from restht_deploy.video.keyframes import SAME_SCENE, Keyframe, Moment, Pace
 
-FILE_PACE = Pace(waking=1.0, steady=2.0)
+FILE_PACE = Pace(waking=1.0, steady=2.0, slight=6.0)
 LONGEST_CUE = 7.0  # seconds; only this much of a scene is described
 _SETTLING = 3.0  # seconds before new content may end a scene, which leaves time to read it
 

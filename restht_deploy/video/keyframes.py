@@ -17,6 +17,7 @@ from restht_deploy.video.shots import CutDetector, Thumbnail, has_moved
 _SAME_PICTURE = 0.92  # above it, a jump in the thumbnails was a flash or a jolt, not a cut
 SAME_SCENE = 0.88  # below it, the content has changed
 
+_SLIVER = 0.03  # of the picture
 _REST = 0.4  # seconds without movement, after which any is news
 _ROUNDING = 2e-3  # containers round times to milliseconds
 
@@ -26,6 +27,7 @@ class Pace(NamedTuple):
 
     waking: float  # after the first movement in a still or blank scene, when little is yet in view
     steady: float  # while things go on moving
+    slight: float  # while only a sliver of the picture has changed, which is seldom news
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def watch(
             yield Moment(frame)
             continue
         jumped = cuts.is_cut(frame.thumbnail)
-        if last and not jumped and not (frame.time > due and has_moved(frame.thumbnail, last[1])):
+        if last and not jumped and not (frame.time > due and _is_news(frame, *last, pace)):
             yield Moment(frame)
             continue
         picture = frame.picture(picture_shape)
@@ -81,6 +83,12 @@ def watch(
         waking = not last or (not new_shot and frame.time - due > _REST)
         due = frame.time + (pace.waking if waking else pace.steady) - _ROUNDING
         last = keyframe, frame.thumbnail
+
+
+def _is_news(frame: Frame, last: Keyframe, seen: Thumbnail, pace: Pace) -> bool:
+    if frame.time > last.time + pace.slight - _ROUNDING:
+        return has_moved(frame.thumbnail, seen)
+    return has_moved(frame.thumbnail, seen, _SLIVER)
 
 
 def encode_distinct(

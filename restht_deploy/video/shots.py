@@ -81,8 +81,8 @@ class CutDetector:
         return bool(np.abs(_palette(thumbnail) - _palette(previous)).sum() / 2 > _NEW_PALETTE)
 
 
-def has_moved(thumbnail: Thumbnail, since: Thumbnail) -> bool:
+def has_moved(thumbnail: Thumbnail, since: Thumbnail, share: float = _MOVED_SHARE) -> bool:
     """More than noise or a change of exposure."""
     change = thumbnail - since
     moved = np.count_nonzero(np.abs(change - change.mean()) > _MOVED_LEVELS)
-    return bool(moved > _MOVED_SHARE * change.size)
+    return bool(moved > share * change.size)
