@@ -4,6 +4,7 @@ python benchmarks/cuts.py SCRATCH_FOLDER DATASET.jsonl CAMERA_VIDEO...
 """
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from material import join
@@ -28,9 +29,13 @@ def main(scratch: Path, dataset: Path, *cameras: Path) -> None:
         with Video.open(video) as opened:
             runtime = captioner.runtime
             moments = watch(opened.frames(), runtime.encode, runtime.picture_shape, FILE_PACE)
-            shots = [round(moment.frame.time, 2) for moment in moments if moment.new_shot]
+            cuts = [
+                round(moment.frame.time, 2)
+                for before, moment in pairwise(moments)
+                if moment.new_shot and not before.frame.blank
+            ]
         cues = list(captioner.cues(video))
-        print(f"{video.name}: {len(cues)} cues, false cuts at {shots[1:]}")
+        print(f"{video.name}: {len(cues)} cues, false cuts at {cuts}")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,6 @@ def fp32_pass_ms() -> float:
 def main(scratch: Path, dataset: Path, size: str, seconds: float) -> None:
     edited = scratch / f"edited-{size.partition(':')[2]}.mp4"
     material.join([clip.path for clip in read_dataset(dataset)[:CLIPS]], edited, size)
-    print(f"One FP32 pass of the frame encoder: {fp32_pass_ms():.0f} ms")
     captioner = Captioner(backend="cpu")
     runtime, encode, began = captioner.runtime, captioner.runtime.encode, [0.0]
 
@@ -60,6 +59,7 @@ def main(scratch: Path, dataset: Path, size: str, seconds: float) -> None:
         work, delay, lag, memory = part.T
         figures = np.nanmedian(work), *np.percentile([delay, lag], 95, axis=1), memory.max()
         print(f"{name}: {len(part)},", ", ".join(f"{figure:.0f}" for figure in figures))
+    print(f"One FP32 pass of the frame encoder: {fp32_pass_ms():.0f} ms")
 
 
 if __name__ == "__main__":
