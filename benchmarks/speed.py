@@ -3,17 +3,20 @@
 python benchmarks/speed.py PART SCRATCH_FOLDER INPUT...
 """
 
+import json
 import shutil
 import sys
 import time
 from pathlib import Path
 
+import av
 import material
 import peers
 from measure import COMMAND, in_turns, processes
 
 from restht_deploy import Captioner
 from restht_deploy.dataset import read_dataset
+from restht_deploy.spreading import spread
 
 SMOLVLM_CLIPS, PYTORCH_CLIPS, EDITED_CLIPS, FOLDER_CLIPS = 8, 16, 20, 500
 RUNS = 3
@@ -54,6 +57,27 @@ def stock(scratch: Path, dataset: Path, *cameras: Path) -> None:
     for video in (*cameras, edited):
         print(video.name)
         in_turns(contenders, [video] * RUNS)
+
+
+def stock_captions(scratch: Path, calibration: Path, dataset: Path) -> None:
+    """Writes the stock route's predictions, for scoring."""
+    theirs = peers.in_openvino(clips_of(calibration, EDITED_CLIPS))
+    with (scratch / "openvino.jsonl").open("w") as file:
+        for clip in read_dataset(dataset):
+            caption = theirs.describe(clip.path)
+            print(json.dumps({"video": clip.name, "caption": caption and caption.text}), file=file)
+
+
+def in_memory(_: Path, clip: Path) -> None:
+    captioner, contenders = Captioner(backend="cpu"), {}
+    contenders["the file"] = lambda _: captioner.describe(clip)
+    for height, count in ((360, 4), (1080, 4), (1080, 300)):
+        with av.open(clip) as container:
+            size = {"width": height * 16 // 9, "height": height}
+            frames = [f.to_ndarray(format="rgb24", **size) for f in container.decode(video=0)]
+        picked = spread(frames, count)
+        contenders[f"{count} arrays of {height}p"] = lambda _, p=picked: captioner.describe(p)
+    in_turns(contenders, range(RUNS), warm_up=True)
 
 
 def decoding(scratch: Path, dataset: Path) -> None:
@@ -98,6 +122,6 @@ def folder(scratch: Path, dataset: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (describe, stock, decoding, start_up, length, folder)}
+    parts = describe, stock, stock_captions, in_memory, decoding, start_up, length, folder
     Path(sys.argv[2]).mkdir(parents=True, exist_ok=True)
-    parts[sys.argv[1]](*map(Path, sys.argv[2:]))
+    {part.__name__: part for part in parts}[sys.argv[1]](*map(Path, sys.argv[2:]))

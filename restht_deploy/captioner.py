@@ -6,8 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from restht_deploy import live
 from restht_deploy.bundle import Bundle
 from restht_deploy.engines.selection import Choice
@@ -18,11 +16,11 @@ from restht_deploy.runtime import Runtime
 from restht_deploy.search import Caption
 from restht_deploy.subtitles.scenes import FILE_PACE, Scene, split_scenes
 from restht_deploy.subtitles.timing import Cue, time_cues
-from restht_deploy.video.frames import Frame, from_arrays, needs_runs
+from restht_deploy.video.frames import Frame, needs_runs
 from restht_deploy.video.keyframes import Keyframe, encode_distinct, watch
 from restht_deploy.video.pictures import Picture
 from restht_deploy.video.reader import Video
-from restht_deploy.video.sampling import clip_pictures, sample_pictures
+from restht_deploy.video.sampling import array_pictures, clip_pictures
 from restht_deploy.video.sources import LiveSource, live_frames
 
 
@@ -122,9 +120,7 @@ class Captioner:
         if isinstance(clip, Mapping):
             return checked(clip, runtime.window, "features")
         if not isinstance(clip, str | os.PathLike):
-            arrays = [clip] if isinstance(clip, np.ndarray) and clip.ndim == 3 else clip
-            frames = from_arrays(enumerate(arrays))
-            pictures = sample_pictures(frames, runtime.keyframes, runtime.picture_shape)
+            pictures = array_pictures(clip, runtime.keyframes, runtime.picture_shape)
         elif is_feature_file(Path(clip)):
             return checked(read_features(Path(clip)), runtime.window, clip)
         else:

@@ -29,6 +29,9 @@ def test_a_file_and_its_frames_are_described_alike(captioner, tmp_path):
     video = write_video(tmp_path / "cat.mp4", [(photo("black"), 6), (photo("chelsea"), 0.2)])
     assert "cat" in captioner.describe(video).text
     assert "cat" in captioner.describe([photo("black"), photo("chelsea")]).text
+    mostly_black = np.stack([photo("chelsea"), *[photo("black")] * 20])
+    assert "cat" in captioner.describe(mostly_black).text
+    assert captioner.describe([photo("coffee")] * 20) == captioner.describe(photo("coffee"))
 
 
 def test_nothing_to_see_is_not_described(captioner):

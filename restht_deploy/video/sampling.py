@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from restht_deploy.errors import VideoError
 from restht_deploy.files import StrPath
 from restht_deploy.spreading import spread
-from restht_deploy.video.frames import Frame, needs_runs, with_runs
+from restht_deploy.video.frames import Frame, from_arrays, needs_runs, with_runs
 from restht_deploy.video.pictures import Picture
 from restht_deploy.video.reader import Video
 
@@ -28,6 +30,16 @@ def sample_pictures(frames: Iterable[Frame], count: int, shape: Sequence[int]) -
             slots = {slot // 2: slots[slot] for slot in sorted(slots, reverse=True)}
     pictures = [slots[slot] for slot in sorted(slots)]
     return spread(pictures, min(count, len(pictures)))
+
+
+def array_pictures(arrays: Iterable[Picture], count: int, shape: Sequence[int]) -> list[Picture]:
+    if isinstance(arrays, np.ndarray):
+        arrays = [arrays] if arrays.ndim <= 3 else list(arrays)
+    if isinstance(arrays, Sequence) and len(arrays) > count and not needs_runs(shape):
+        picks = sample_pictures(from_arrays(enumerate(spread(arrays, count))), count, shape)
+        if len(picks) == count:  # none was blank, so the rest need not be touched
+            return picks
+    return sample_pictures(from_arrays(enumerate(arrays)), count, shape)
 
 
 def clip_pictures(
