@@ -8,6 +8,7 @@ from restht_deploy.models.checkpoint import Checkpoint, new_model
 from restht_deploy.models.gpt2 import GPT2_LAYERS, GPT2_WIDTH
 from restht_deploy.models.restht import Restht
 from restht_deploy.models.settings import Settings
+from restht_deploy.models.ssvc import Ssvc
 from restht_deploy.training.corpus import PAD, Corpus
 from restht_deploy.training.text_space import TextSpace
 from restht_deploy.training.words import pretrained_embeddings
@@ -22,6 +23,7 @@ def fresh(
 ) -> Checkpoint:
     """GPT-2's weights fill a decoder of its width; any other starts at random."""
     uses = torch.bincount(corpus.captions.rows[corpus.captions.rows != PAD], None, len(vocabulary))
+    shares = (uses + 1) / (uses + 1).sum()
     small_words = vocabulary.dangling if len(uses) > 2 * len(DANGLING) else ()
     uses[[vocabulary.end, *small_words]] = 0
     concepts = uses.argsort(descending=True, stable=True)[: settings.concepts]
@@ -36,6 +38,8 @@ def fresh(
         scaler.fit(corpus.features[name].rows)  # type: ignore[operator]
     if settings.width == GPT2_WIDTH:
         model.words.weight.copy_(pretrained_embeddings(vocabulary))
+    if isinstance(model, Ssvc):  # or the LSTM saturates to learn these shares, and stays stuck
+        model.output.bias.copy_(shares.log())
     if isinstance(model, Restht):
         if settings.width == GPT2_WIDTH and settings.decoder_layers <= GPT2_LAYERS:
             model.decoder.load_pretrained()
