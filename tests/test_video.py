@@ -230,8 +230,9 @@ def test_slight_movement_waits_for_a_keyframe_and_a_large_one_does_not():
     assert [moment.frame.time for moment in moments if moment.keyframe] == [0, 6, 8.5]
 
 
-def test_large_video_is_decoded_sparsely_with_cuts_in_place(film, tmp_path, captioner):
-    large = ["-ss", 2, "-t", 4, "-vf", "fps=30,scale=1440:810", "-preset", "veryfast"]
+@pytest.mark.parametrize("size", ["1280:720", "1440:810"])  # the second is also not deblocked
+def test_large_video_is_decoded_sparsely_with_cuts_in_place(size, film, tmp_path, captioner):
+    large = ["-ss", 2, "-t", 4, "-vf", f"fps=30,scale={size}", "-preset", "veryfast"]
     ffmpeg("-i", film, *large, tmp_path / "a.mp4")
     with Video.open(tmp_path / "a.mp4") as video:
         assert 30 <= sum(1 for _ in video.frames(sparse=True)) < 90
