@@ -25,6 +25,7 @@ _PATCH, _HEADS, _LAYERS = 16, 12, 12
 GRID = FRAME_SIZE // _PATCH
 _BOX_SIDE, _BOX_STRIDE = 5, 3  # in patches: 4 x 4 boxes, each overlapping its neighbours
 _THING_PROBABILITIES = 0.15, 0.4  # between them, a region narrows from the whole frame to a thing
+_SPARE_PROBABILITY = 0.05  # under it, a row of things is only there to fill its slot
 _OUTSIDE_PENALTY = 30.0  # taken from the attention score of a patch outside a thing's box
 
 
@@ -156,7 +157,8 @@ class SiglipThingsEncoder(_FrameEncoder):
         """Appearance, regions, their boxes, and the things as `bundle.THINGS` lays them out."""
         kinds, boxes = self.detector(patches, self.regions)
         least, most = _THING_PROBABILITIES
-        presence = ((kinds.amax(-1, keepdim=True) - least) / (most - least)).clamp(0, 1)
+        probability = kinds.amax(-1, keepdim=True)
+        presence = ((probability - least) / (most - least)).clamp(0, 1)
         regions = presence * boxes + (1 - presence) * boxes.new_tensor([0, 0, 1, 1])
         lower, upper = regions[:, :, None].chunk(2, -1)
         centres = self.detector.centres
@@ -164,4 +166,6 @@ class SiglipThingsEncoder(_FrameEncoder):
         outside = ((lower - centres).maximum(centres - upper).amax(-1) * GRID).clamp(0, 1)
         head = self.vision_model.head
         pooled = head(*head.scores_and_values(patches), -_OUTSIDE_PENALTY * outside)
+        # Spare rows tie at 0, and each back end picks other ones, so their boxes shrink to nothing.
+        boxes = boxes * (probability / _SPARE_PROBABILITY).clamp(max=1)
         return *pooled, regions, torch.cat([boxes, kinds], -1)
