@@ -70,7 +70,7 @@ class Painter:
 
 
 def frames(draw, seconds, ground=YARD):
-    for number in range(seconds * RATE):
+    for number in range(round(seconds * RATE)):
         picture = ground.astype(np.uint8)
         draw(picture, number / RATE)
         yield number / RATE, picture
@@ -118,7 +118,7 @@ def test_a_small_person_comes_falls_rises_and_goes(told):
 
 @both_ways
 def test_a_fall_is_told_even_at_the_end_and_by_a_model_with_no_sentence_for_it(told):
-    assert told(Painter(says_lies=False), frames(visitor, 9))[-1][1] == "Seen: down"
+    assert told(Painter(says_lies=False), frames(visitor, 9.5))[-1][1] == "Seen: down"
 
 
 @both_ways
@@ -128,6 +128,18 @@ def test_a_car_that_leaves_a_bare_road_is_told(told):
 
     found = told(Painter(), frames(drive, 10, np.full_like(YARD, 110)))
     assert_told(found, [(2, "A car"), (5.8, "An empty yard")])
+
+
+@both_ways
+def test_a_car_is_followed_through_the_change_of_exposure_that_it_causes(told):
+    def drive(picture, time):
+        picture[:] = np.interp(time, [3.5, 4, 5, 7], [130, 60, 60, 130])
+        picture[:, 10::40] = picture[:, 11::40] = picture[:, 12::40] = 255  # lines stay white
+        block(picture, (time - 2) * 100 - 90, 150, 90, 50, BLUE)
+
+    found = told(Painter(), frames(drive, 10, np.full_like(YARD, 130)))
+    assert [text for _, text in found][-2:] == ["A car", "An empty yard"]
+    assert 5.5 <= found[-1][0] <= 7.8
 
 
 @both_ways
@@ -188,8 +200,6 @@ def test_a_zoom_holds_its_box_and_stays_in_the_frame(across, down, aspect):
 
 
 def test_the_built_in_model_tells_of_a_visitor_in_a_corner_of_the_view(captioner, tmp_path):
-    if not captioner.runtime.behaviour.events:
-        pytest.skip("the built-in model tells no events")
     shots = [(photo("rocket"), 3)]
     for step in [*range(10), *[10] * 20, *range(10, -1, -1)]:
         view, width = photo("rocket").copy(), 6 * step

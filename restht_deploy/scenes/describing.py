@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from restht_deploy.bundles.behaviour import DOWN, EventWords
+from restht_deploy.bundles.behaviour import EventWords
 from restht_deploy.inference.features import joined
 from restht_deploy.inference.runtime import Runtime
 from restht_deploy.reading.watching import Card
@@ -30,9 +30,6 @@ def describe(
 def _telling(
     event: Event, topic: EventWords, captions: list[Caption], plain: Caption
 ) -> list[Caption]:
-    """The sentences that agree with the event. Failing those, the event alone is told."""
+    """The sentences that agree with the event, and then the event alone, in case none fits."""
     agreeing = [c for c in captions if topic.is_named_in(c.text) != event.is_departure]
-    text = topic.gone if event.is_departure else topic.seen
-    if event.topic == DOWN:  # it stays as the shortest, since a fall must not go untold
-        return [*agreeing, replace(plain, text=text)]
-    return agreeing or [replace(plain, text=text)]
+    return [*agreeing, replace(plain, text=topic.gone if event.is_departure else topic.seen)]

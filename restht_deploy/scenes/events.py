@@ -59,7 +59,7 @@ class _Camera:
     def __init__(self) -> None:
         self.is_fixed = False
         self._background = Background()
-        self._compared_at = self._fixed_from = self._unmixed_at = -math.inf
+        self._compared_at = self._fixed_from = self._unmixed_at = self._jolted_at = -math.inf
         self._was_blank = True
 
     def take(self, moment: Moment) -> Motion | None:
@@ -80,7 +80,10 @@ class _Camera:
         motion = None
         if is_due and moment.has_own_pixels and not (is_flash or is_lost):
             self._compared_at, motion = time, self._background.compare(frame)
-        if (motion and motion.camera_moved) or _shows_text(moment):
+        is_moving = False
+        if motion and motion.camera_moved:  # once may be only something large that passes close by
+            is_moving, self._jolted_at = time - self._jolted_at < _AFTER_CAMERA_MOVE_S, time
+        if is_moving or _shows_text(moment):
             self._fixed_from = max(self._fixed_from, time + _AFTER_CAMERA_MOVE_S)
         self.is_fixed = time >= self._fixed_from and not is_lost
         return motion
@@ -165,8 +168,12 @@ class _Watcher:
     def _examine(self, track: Track, frame: Frame) -> tuple[Keyframe, Labels]:
         look = self._look(frame, zoom_on(track.box, frame.aspect))
         labels = self._runtime.labels(look.features)
-        subjects = subjects_in(look.features, labels, look.zoom, track.box)
+        subjects = subjects_in(
+            look.features, labels, look.zoom, track.box, track.subjects, track.is_doubted
+        )
+        was_leaving = track.is_leaving
         track.looked_at, track.has_settled = frame.time, track.is_quiet(frame.time)
+        track.cells_at_look = track.cells
         if subjects:
             track.box, track.subjects = around(s.box for s in subjects), kinds_of(subjects)
             threshold = _RISEN if track.is_down else _FALLEN
@@ -176,7 +183,7 @@ class _Watcher:
             return look, labels
         track.misses += 1
         track.most_missed_cells = max(track.most_missed_cells, track.cells)
-        if track.subjects and (track.has_settled or track.misses >= _MOST_MISSES):
+        if track.subjects and (track.has_settled or was_leaving or track.misses >= _MOST_MISSES):
             self.tracker.tracks.remove(track)
             track.subjects = Counter()
         return look, labels
@@ -195,7 +202,8 @@ class _Watcher:
             gone = next((kind for kind in told if not census[kind]), None)
             return Event(gone, 1 - peopled(labels), is_departure=True) if gone else None
         may_count = time - self._told_at >= _COUNT_INTERVAL_S
-        for kind in sorted(track.subjects, key=lambda kind: kind != PERSON):
+        # A vehicle or an animal in a person's track may be only what they walk past.
+        for kind in [PERSON] if PERSON in track.subjects else track.subjects:
             has_come = census[kind] > told[kind] and (may_count or not told[kind])
             has_risen = kind == PERSON and self._told_down and not is_down and may_count
             if has_come or has_risen:

@@ -20,6 +20,7 @@ _FEWEST_CELLS = 3  # fewer are noise or rain
 _MEMORY_S = 0.3  # what has stood still for a few times this long is background
 _CAMERA_SHARE = 0.5  # of the cells with an edge; if more change at once, the camera has moved
 _EDGE_BRIGHTNESS = 24  # between the lightest and the darkest pixel of a cell
+_SAME_EDGE_CORRELATION = 0.9
 
 
 class Blob(NamedTuple):
@@ -54,6 +55,8 @@ class Background:
         if not moved.any():
             return Motion([])
         edges = np.ptp(_by_cell(mean[1]), axis=0) > _EDGE_BRIGHTNESS
+        # One gain does not fit the highlights, but a change of exposure leaves an edge in place.
+        moved &= ~edges | (_correlations(view[1], mean[1]) < _SAME_EDGE_CORRELATION)
         if _is_everywhere(moved, edges):
             self._mean = view
             return Motion([], camera_moved=True)
@@ -73,6 +76,12 @@ def _by_cell(pixels: NDArray) -> NDArray:
     """[side, side] -> [pixels of a cell, cells, cells]"""
     cells = pixels.reshape(_CELLS, _CELL_SIDE, _CELLS, _CELL_SIDE).transpose(1, 3, 0, 2)
     return cells.reshape(-1, _CELLS, _CELLS)
+
+
+def _correlations(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+    """[cells, cells]: 1 where two views differ only in brightness and contrast."""
+    a, b = (cells - cells.mean(0) for cells in map(_by_cell, (first, second)))
+    return (a * b).sum(0) / np.sqrt((a * a).sum(0) * (b * b).sum(0) + 1)
 
 
 def _is_everywhere(moved: NDArray[np.bool_], edges: NDArray[np.bool_]) -> bool:

@@ -11,10 +11,12 @@ _REACH = 0.04  # of the frame: movement this near a track belongs to it
 _LARGE_SHARE = 0.3  # of a track's box; less movement than this is fidgeting
 _FIRST_LOOK_S = 0.5  # by then, whoever comes in is mostly in view
 _SETTLED_S = 0.3  # after a large movement: whoever has fallen lies, and whoever has left is gone
+_VANISHING_SHARE = 0.25  # of the movement at the last look; less at the frame's edge is a departure
 _MOVING_INTERVAL_S, _FIDGETING_INTERVAL_S = 1.5, 10.0
 # Where nobody is found, as in a tree, the wait doubles with each look, up to the longest.
 _FRUITLESS_INTERVALS_S = 0.3, 30.0
 _GROWTH = 2.5  # so much more movement than a fruitless look saw is something else
+_DOUBTED_MISSES = 2
 _FORGOTTEN_S = 30.0
 _MOST_TRACKS = 12
 
@@ -32,22 +34,37 @@ class Track:
     is_down: bool = False  # someone lies or falls
     misses: int = 0  # looks in a row that found nobody
     cells: int = 0  # that moved most recently
+    cells_at_look: int = 0
     most_missed_cells: int = 0
     has_settled: bool = True  # it has had a look since its last large movement ended
 
     def is_quiet(self, time: float) -> bool:
         return time - self.moved_much_at >= _SETTLED_S
 
+    @property
+    def is_leaving(self) -> bool:
+        is_at_edge = min(self.box.left, self.box.top, 1 - self.box.right, 1 - self.box.bottom) <= 0
+        return is_at_edge and self.cells < _VANISHING_SHARE * self.cells_at_look
+
+    @property
+    def has_grown(self) -> bool:
+        return self.cells > _GROWTH * self.most_missed_cells
+
+    @property
+    def is_doubted(self) -> bool:
+        """Each look at the same tree or reflection is another chance to see someone in error."""
+        return not self.subjects and self.misses >= _DOUBTED_MISSES and not self.has_grown
+
     def due_at(self, time: float) -> float:
         """When it deserves the next look."""
         if self.subjects and not self.has_settled:
-            wait_s = _SETTLED_S if self.is_quiet(time) else _MOVING_INTERVAL_S
+            wait_s = _SETTLED_S if self.is_quiet(time) or self.is_leaving else _MOVING_INTERVAL_S
             return self.looked_at + wait_s
         if self.moved_at <= self.looked_at:
             return math.inf
         if self.subjects:
             return self.looked_at + _FIDGETING_INTERVAL_S
-        if not self.misses or self.cells > _GROWTH * self.most_missed_cells:
+        if not self.misses or self.has_grown:
             return self.looked_at + _FIRST_LOOK_S
         shortest_s, longest_s = _FRUITLESS_INTERVALS_S
         return self.looked_at + min(shortest_s * 2 ** min(self.misses, 16), longest_s)
@@ -67,7 +84,7 @@ class Tracker:
         """Give each blob to the track that it touches. Tracks that share a blob become one."""
         owned: dict[Track, list[Blob]] = {}
         for blob in blobs:
-            near = [track for track in self.tracks if _touches(blob.box, track.box)]
+            near = [track for track in self.tracks if touches(blob.box, track.box)]
             if not near and len(self.tracks) >= _MOST_TRACKS:
                 continue
             if not near:
@@ -98,7 +115,7 @@ class Tracker:
         return sum((track.subjects for track in self.tracks), Counter())
 
 
-def _touches(first: Box, second: Box) -> bool:
+def touches(first: Box, second: Box) -> bool:
     return (
         first.left - _REACH < second.right
         and second.left - _REACH < first.right
