@@ -85,7 +85,8 @@ def light(real, tmp_path_factory):
     inverse = np.linalg.pinv(pixels[:, ::32, ::32].reshape(len(pixels), -1) / 255) / 255
     model = parser.parse_model(
         """<ir_version: 10, opset_import: ["": 20]> g (uint8[n, 224, 224, 3] pixels) => (
-        float[n, 768] appearance, float[n, 6, 768] regions, float[n, 6, 4] boxes)
+        float[n, 768] appearance, float[n, 6, 768] regions, float[n, 6, 4] boxes,
+        float[n, 6, 8] top_things)
         <int64[2] starts = {0, 0}, int64[2] ends = {224, 224}, int64[2] axes = {1, 2},
          int64[2] steps = {32, 32}, int64[3] rows = {0, 6, -1}> {
             floats = Cast<to = 1>(pixels)
@@ -95,7 +96,9 @@ def light(real, tmp_path_factory):
             flat_regions = MatMul(flat, to_regions)
             regions = Reshape(flat_regions, rows)
             flat_boxes = MatMul(flat, to_boxes)
-            boxes = Reshape(flat_boxes, rows) }"""
+            boxes = Reshape(flat_boxes, rows)
+            flat_things = MatMul(flat, to_top_things)
+            top_things = Reshape(flat_things, rows) }"""
     )
     for name, values in features.items():
         weight = (inverse @ values.reshape(len(values), -1)).astype(np.float32)
@@ -115,7 +118,7 @@ def real(cache):
     """Real pictures, and their features from the FP32 graph."""
     pixels = np.stack([photo(name)[8:232, 48:272] for name in PHOTOS])
     engine = OnnxBackend("fp32").load(builtin.open_bundle(), "frame_encoder")
-    return pixels, engine.run({"pixels": pixels}, ["appearance", "regions", "boxes"])
+    return pixels, engine.run({"pixels": pixels}, ["appearance", "regions", "boxes", "top_things"])
 
 
 def start_state(loaded, real, batch, fetch=()):
