@@ -138,4 +138,4 @@ def test_a_still_scene_is_encoded_once(captioner, film, monkeypatch):
     cues = captioner.cues(film)
     assert not encoded  # lazy
     assert len(list(cues)) == len(encoded) == 2
-    assert captioner.describe(film) and len(encoded) in (3, 4)  # a second try, if it is unsure
+    assert captioner.describe(film) and len(encoded) == 3  # it is sure at the first try
