@@ -1,6 +1,7 @@
 """Events before a fixed camera. A drawn world tests the logic, and photographs the real model."""
 
 import math
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,12 +11,14 @@ from hypothesis import strategies as st
 from support import HEIGHT, WIDTH, photo, write_video
 
 from restht_deploy.bundles.behaviour import Behaviour
-from restht_deploy.bundles.bundle import THINGS
+from restht_deploy.bundles.bundle import THING_KINDS, THINGS
 from restht_deploy.inference.grammar import says_the_same
 from restht_deploy.results import Caption
 from restht_deploy.scenes import live
 from restht_deploy.scenes.describing import describe
 from restht_deploy.scenes.splitting import FILE_INTERVALS, split_scenes
+from restht_deploy.scenes.subjects import subjects_in
+from restht_deploy.scenes.tracks import Track
 from restht_deploy.scenes.watching import moments_of
 from restht_deploy.subtitles.timing import time_cues
 from restht_deploy.video.frames import from_arrays
@@ -118,7 +121,7 @@ def test_a_small_person_comes_falls_rises_and_goes(told):
 
 @both_ways
 def test_a_fall_is_told_even_at_the_end_and_by_a_model_with_no_sentence_for_it(told):
-    assert told(Painter(says_lies=False), frames(visitor, 9.5))[-1][1] == "Seen: down"
+    assert told(Painter(says_lies=False), frames(visitor, 9))[-1][1] == "Seen: down"
 
 
 @both_ways
@@ -174,6 +177,47 @@ def test_a_moving_camera_is_not_searched_for_events():
 
     moments = moments_of(from_arrays(frames(pan, 10)), Painter(), NO_READER, FILE_INTERVALS)
     assert {keyframe.zoom for moment in moments for keyframe in moment.encoded} == {(0, 0, 1, 1)}
+
+
+@both_ways
+def test_a_fall_before_a_moving_camera_is_not_told_before_it_happens(told):
+    def follow(picture, time):
+        picture[:] = np.roll(picture, round(time * 40), 1)
+        block(picture, 100, 200, *((120, 40) if time >= 3 else (40, 120)))
+
+    found = told(Painter(), frames(follow, 8))
+    assert_told(found, [(0, "A man in a yard"), (3, "A man lies in a yard")])
+
+
+@both_ways
+def test_a_fall_is_not_missed_for_the_flicker_around_it_or_for_one_jolt(told):
+    def busy(picture, time):
+        for left in range(10, WIDTH, 50):
+            picture[4:20, left : left + 16] = 255 * (round(time * RATE) % 4 < 2)
+        visitor(picture, time)
+        picture[:] = np.roll(picture, 10 * (time >= 7.5), 1)
+
+    found = told(Painter(), frames(busy, 12))
+    assert_told(found[-1:], [(8, "A man lies in a yard")])
+
+
+@pytest.mark.parametrize(
+    ("kind", "probability", "track", "is_found"),
+    [
+        ("vehicle", 0.6, {}, False),  # too faint to have arrived
+        ("vehicle", 0.6, {"subjects": Counter(vehicle=1)}, True),  # but not to be still there
+        ("vehicle", 0.75, {}, True),
+        ("person", 0.6, {}, True),
+        ("person", 0.6, {"misses": 2}, False),  # a reflection, say, where nobody was found twice
+        ("person", 0.9, {"misses": 2}, True),
+    ],
+)
+def test_how_clear_a_subject_must_be(kind, probability, track, is_found):
+    box = Box(0.2, 0.2, 0.6, 0.6)
+    things = np.array([[[*box, *(probability * (name == kind) for name in THING_KINDS)]]])
+    labels = {"people": {"none": 0.2 if kind == "person" else 1.0}}
+    found = subjects_in({THINGS: things}, labels, track=Track(box, 0, **track))
+    assert [subject.kind for subject in found] == [kind] * is_found
 
 
 def test_lying_is_never_the_same_as_standing():

@@ -18,7 +18,7 @@ from skimage import measure
 from restht_deploy.reading.boxes import _connected
 from restht_deploy.reading.layout import main_text
 from restht_deploy.reading.lines import Box, Line
-from restht_deploy.reading.marks import Marks
+from restht_deploy.reading.marks import Marks, with_whole_words
 from restht_deploy.reading.ocr import Ocr
 from restht_deploy.reading.quotes import quoting
 from restht_deploy.reading.reader import ScreenReader
@@ -116,6 +116,33 @@ def test_a_screen_is_quoted_only_where_a_heading_stands_out(reader):
     page, rows = Caption("A web page", 0.9, "screen"), ("Open", "Save", "Print", "Close")
     assert reader.captions(frame(slide("Pricing", rows)), page)[0].text == 'A screen: "Pricing"'
     assert reader.captions(frame(slide("", rows)), page) == [page]
+
+
+def test_a_title_over_a_picture_is_read_if_the_sentence_speaks_of_one(reader):
+    title = frame(drawn((180, 110, 44, "Coming soon")))
+    card, street = Caption("A title card", 0.8, "filmed"), Caption("A street", 0.8, "filmed")
+    assert reader.captions(title, card)[0].text == 'Title: "Coming soon"'
+    assert reader.captions(title, street) == [street]
+
+
+@pytest.mark.parametrize(("left_px", "right_px"), [(150, 520), (92, 470), (92, 520)])
+def test_a_box_that_stops_inside_a_word_is_widened(left_px, right_px):
+    picture = drawn((100, 100, 44, "Conclusions reached"))
+    box = with_whole_words(Box(left_px / 640, 96 / 640, right_px / 640, 156 / 640), picture)
+    inked = np.flatnonzero(picture.any((0, 2)))
+    assert inked[0] - 16 <= 640 * box.left < inked[0]
+    assert inked[-1] < 640 * box.right <= max(inked[-1] + 16, right_px)
+
+
+@pytest.mark.parametrize(("neighbour", "expected"), [("4", "40"), ("N", "NO")])
+def test_a_round_letter_in_doubt_follows_its_neighbour(reader, neighbour, expected):
+    characters = reader._ocr._characters
+    steps = np.zeros((2, len(characters)))
+    steps[0, characters.index(neighbour)] = 1
+    steps[1, [characters.index(c) for c in "O0"]] = 0.5
+    settled = reader._ocr._with_zeros_settled(steps)
+    assert "".join(characters[index] for index in settled.argmax(1)) == expected
+    assert settled[1].max() == 1
 
 
 def line(text, left, top, height, confidence=1.0, is_plain=True):

@@ -61,7 +61,9 @@ def test_like_slides_with_one_sentence_get_a_cue_each(cosine):
     """The second slide's keyframe comes before its text has settled."""
     features = {"appearance": np.array([[1.0, 0]])}
     runtime = SimpleNamespace(
-        label=lambda *_: "text", picture_shape=(8, 8, 3), encode=lambda _: [features]
+        labels=lambda _: {"medium": {"text": 1.0}},
+        picture_shape=(8, 8, 3),
+        encode=lambda _: [features],
     )
     later = {"appearance": np.array([[cosine, 1.0 - cosine]])}
     keyframes = {0: Keyframe(0, features, None, 1), 20: Keyframe(4, later, None, 1)}

@@ -26,7 +26,7 @@ def line_boxes(chances: NDArray[Any], width: float, height: float) -> list[Box]:
             margin = _UNCLIP_RATIO * core.width * core.height / (2 * (core.width + core.height))
             left, top, right, bottom = core.grown(margin, margin)
             boxes.append(Box(left * across, top * down, right * across, bottom * down))
-    return _joined(boxes)
+    return joined_words(boxes)
 
 
 def _connected(mask: NDArray[np.bool_]) -> Iterator[Box]:
@@ -51,7 +51,7 @@ def _connected(mask: NDArray[np.bool_]) -> Iterator[Box]:
         growing = [(box, here) for box, _, here in patches if here]
 
 
-def _joined(boxes: list[Box]) -> list[Box]:
+def joined_words(boxes: list[Box]) -> list[Box]:
     """Large or widely spaced words are found one by one."""
     lines: list[Box] = []
     for box in sorted(boxes):

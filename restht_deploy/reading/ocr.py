@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from restht_deploy.engines.standalone import StandaloneGraph
 from restht_deploy.errors import ModelError
-from restht_deploy.reading.boxes import line_boxes
+from restht_deploy.reading.boxes import joined_words, line_boxes
 from restht_deploy.reading.lines import Box, Line
-from restht_deploy.reading.marks import Marks
+from restht_deploy.reading.marks import Marks, with_whole_words
 from restht_deploy.video.pictures import Picture
 
 _REQUIREMENT = "rapidocr>=3.9,<3.10"
@@ -23,6 +23,7 @@ _DETECTOR_SIDES_PX, _DETECTOR_STRIDE_PX = (640, 320), 32
 _LINE_HEIGHT_PX = 48  # fixed by the recogniser
 _LINE_WIDTHS_PX = (32, 1600)
 _SUSPECTED_SPACE_CHANCE = 0.04
+_WAVERING_CHANCE = 0.02
 
 
 def graph_file(kind: str) -> Path:
@@ -58,7 +59,8 @@ class Ocr:
     def find(self, picture: Picture) -> list[Box]:
         """The detector overlooks very large or heavy type, so it sees a smaller copy too."""
         fine, coarse = (self._found(picture, side) for side in _DETECTOR_SIDES_PX)
-        return fine + [box for box in coarse if not any(map(box.overlaps, fine))]
+        boxes = fine + [box for box in coarse if not any(map(box.overlaps, fine))]
+        return joined_words([with_whole_words(box, picture) for box in boxes])
 
     def _found(self, picture: Picture, side_px: int) -> list[Box]:
         height, width = (side / max(picture.shape[:2]) for side in picture.shape[:2])
@@ -76,6 +78,7 @@ class Ocr:
         width = np.clip(stretch * _LINE_HEIGHT_PX * crop.shape[1] / len(crop), *_LINE_WIDTHS_PX)
         strip = _resized(crop, round(width), _LINE_HEIGHT_PX)
         steps = self._recogniser(_batch(strip))[0]  # [steps, classes]
+        steps = self._with_zeros_settled(steps)
         classes = steps.argmax(1)
         # A character is a run of steps with one class, and is as likely as the best of them.
         starts = np.flatnonzero(np.diff(classes, prepend=-1))
@@ -90,3 +93,16 @@ class Ocr:
         contrast = float((light - dark).max())
         text = marks.spaced(placed, columns[steps[:, -1] > _SUSPECTED_SPACE_CHANCE])
         return Line(box, text, confidence, contrast, marks.are_on_plain_ground)
+
+    def _with_zeros_settled(self, steps: NDArray[Any]) -> NDArray[Any]:
+        """Many typefaces draw O and 0 alike. Where the recogniser wavers, 0 goes with digits."""
+        letter, digit = pair = [self._characters.index(c) for c in "O0"]
+        classes = steps.argmax(1)
+        others = np.flatnonzero(~np.isin(classes, [0, *pair]))
+        steps = steps.copy()
+        for step in np.flatnonzero(steps[:, pair].min(1) > _WAVERING_CHANCE):
+            beside = [*others[others < step][-1:], *others[others > step][:1]]
+            has_digit = any(self._characters[classes[other]].isdigit() for other in beside)
+            right, wrong = (digit, letter) if has_digit else (letter, digit)
+            steps[step, [right, wrong]] = steps[step, pair].sum(), 0
+        return steps

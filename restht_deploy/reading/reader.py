@@ -20,9 +20,10 @@ _REMEMBERED_READINGS = 8
 _SMALLEST_LINE_PX = 12  # the height of its box, in the frame's own pixels
 _SMALLEST_QUOTED_PX = 24  # below this, the recogniser is often sure of a wrong letter
 _MOST_TEXT = 600  # the lengths of a frame's lines, in line heights: about 1,500 characters
-_SURE = 0.8  # the least confidence of a quoted line, in the better of its two spellings
+_SURE = 0.95  # the least confidence of a quoted line, in the better of its two spellings
 _SECOND_STRETCH = 1.4
 _MOST_QUOTED_LETTERS = 84  # no cue has room for more, so further lines need no check
+_CARD_WORDS = frozenset({"title", "credits", "lettering", "letters", "words"})
 _PROGRAM_WORDS = frozenset({"code", "editor", "terminal"})
 
 
@@ -43,10 +44,12 @@ class ScreenReader:
     def reads(self, caption: Caption) -> bool:
         """Whether a shot with this caption is one to read.
 
-        The model takes many slides for a "screen". A terminal or an editor has no main text.
+        The model takes many slides for a "screen", and a title over a picture for "filmed".
+        A terminal or an editor has no main text.
         """
-        is_program = not _PROGRAM_WORDS.isdisjoint(caption.text.lower().split())
-        is_text = caption.medium == "text" or (caption.medium == "screen" and not is_program)
+        words = set(caption.text.lower().split())
+        may_be_card = caption.medium == "screen" or bool(words & _CARD_WORDS)
+        is_text = caption.medium == "text" or (may_be_card and not words & _PROGRAM_WORDS)
         return self.is_on and is_text
 
     def captions(self, frame: Frame, caption: Caption | None) -> list[Caption]:
@@ -64,7 +67,7 @@ class ScreenReader:
             return sketch_of(frame)
 
     def read(self, frame: Frame, medium: str | None, sketch: Sketch) -> Reading:
-        """`sketch` is the frame's. A "screen" is read only if a heading stands out on it."""
+        """`sketch` is the frame's. Any medium but "text" is read only if a heading stands out."""
         with self._lock:
             alike = (r for kind, r in self._recent if kind == medium and is_same(r.sketch, sketch))
             reading = next(alike, None)
@@ -78,7 +81,7 @@ class ScreenReader:
         side = max(picture.shape[:2])
         whole = Box(0, 0, picture.shape[1] / side, picture.shape[0] / side)
         found = self._ocr.find(picture)
-        least_height = heading_height(found) if medium == "screen" else 0.0
+        least_height = 0.0 if medium == "text" else heading_height(found)
         lines: list[Line] = []
         for box in _worth_spelling(found, side):
             if box.height < least_height and not main_text(lines, whole):

@@ -10,6 +10,8 @@ from restht_deploy.reading.watching import Card, TextWatch
 from restht_deploy.results import Caption
 from restht_deploy.scenes.keyframes import Keyframe, Moment
 
+_PERHAPS_TEXT = 0.005  # the probability of that medium, above which the sentence is asked too
+
 
 def with_cards(
     moments: Iterable[Moment], runtime: Runtime, reader: ScreenReader
@@ -52,6 +54,8 @@ def quoted(card: Card | None, captions: Iterable[Caption]) -> Iterator[Caption]:
 
 
 def _readable_medium(features: Features, runtime: Runtime, reader: ScreenReader) -> str | None:
-    medium = runtime.label(features, "medium")  # far cheaper than a sentence
-    caption = next(runtime.captions(features), None) if medium == "screen" else None
+    media = runtime.labels(features)["medium"]  # far cheaper than a sentence
+    medium = max(media, key=media.__getitem__)
+    is_in_doubt = medium == "screen" or (medium != "text" and media["text"] > _PERHAPS_TEXT)
+    caption = next(runtime.captions(features), None) if is_in_doubt else None
     return medium if medium == "text" or (caption and reader.reads(caption)) else None

@@ -12,6 +12,7 @@ from restht_deploy.bundles.behaviour import DOWN
 from restht_deploy.inference.runtime import Labels, Runtime
 from restht_deploy.scenes.keyframes import Event, Keyframe, Moment
 from restht_deploy.scenes.motion import Background, Motion
+from restht_deploy.scenes.posture import FALLEN, RISEN, Posture
 from restht_deploy.scenes.subjects import PERSON, down, kinds_of, peopled, subjects_in
 from restht_deploy.scenes.tracks import Track, Tracker
 from restht_deploy.video.frames import Frame
@@ -26,7 +27,6 @@ _LOOK_INTERVAL_S, _LOOKS_IN_HAND = 1.0, 6  # on average, and in a burst: this bo
 _MOST_COUNTED = 3  # one more in a crowd is no news
 _COUNT_INTERVAL_S = 3.0  # between events that only change how many there are
 _MOST_MISSES = 3  # of a subject that still moves
-_FALLEN, _RISEN = 0.5, 0.1  # probabilities of being down; the gap keeps a doubt from flapping
 _DARK_BRIGHTNESS = 24
 _CLOSE_UP_SHARE = 0.25  # of the frame: what so large a subject does shows in the whole picture
 _UPHEAVAL = 2.0  # times the cosine distance that ends a scene
@@ -34,23 +34,36 @@ _UPHEAVAL = 2.0  # times the cosine distance that ends a scene
 
 def with_events(moments: Iterable[Moment], runtime: Runtime) -> Iterator[Moment]:
     """Adds zoomed keyframes and events. It reads no frame ahead, so it suits live sources too."""
-    camera = _Camera()
+    camera, posture = _Camera(), Posture()
     watcher: _Watcher | None = None
     last: Keyframe | None = None
     for moment in moments:
         frame, last = moment.frame, moment.keyframe or last
         motion = camera.take(moment)
-        if not camera.is_fixed:
-            watcher = None
-        elif watcher:
+        watcher = watcher if camera.is_fixed else None
+        may_watch = camera.is_fixed and not (watcher or frame.blank or moment.mixed)
+        if may_watch and last and frame.time - last.time >= _FRESH_S:
+            last = _look(runtime, frame, WHOLE)
+            moment = replace(moment, keyframe=last, encoded=(*moment.encoded, last))
+        if moment.keyframe:
+            labels = runtime.labels(moment.keyframe.features)
+            # The whole view overlooks someone small who lies, so it cannot overrule a closer look.
+            moment = posture.see(moment, labels, tells_rising=watcher is None)
+        if watcher:
             if motion:
                 watcher.tracker.follow(motion.blobs, frame.time)
             moment = watcher.see(moment, may_look=motion is not None)
             if any(track.subjects for track in watcher.tracker.tracks):
                 moment = replace(moment, follows_someone=True)
-        elif last and not frame.blank and not moment.mixed:
-            watcher = _Watcher(runtime, frame, last)
+        elif may_watch and last:
+            watcher = _Watcher(runtime, posture, last, frame.time)
         yield moment
+
+
+def _look(runtime: Runtime, frame: Frame, zoom: Box) -> Keyframe:
+    picture = zoomed_picture(frame, zoom, runtime.picture_shape)
+    aspect = frame.aspect * (zoom.right - zoom.left) / (zoom.bottom - zoom.top)
+    return Keyframe(frame.time, runtime.encode([picture])[0], picture, aspect, zoom)
 
 
 class _Camera:
@@ -100,19 +113,17 @@ def _is_dark(frame: Frame) -> bool:
 class _Watcher:
     """Keeps count of who is in one fixed view."""
 
-    def __init__(self, runtime: Runtime, frame: Frame, last: Keyframe) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, posture: Posture, whole: Keyframe, time: float) -> None:
+        self._runtime, self._posture = runtime, posture
         self.tracker = Tracker()
         self._looks_spent_until = self._told_at = -math.inf
         self._shows_bare_view = False  # a departure has left a view that would count as blank
-        whole = last if frame.time - last.time < _FRESH_S else self._look(frame, WHOLE)
         labels = runtime.labels(whole.features)
-        self._told_down = down(labels) > _FALLEN
         # Whoever is there already does not arrive by moving. Vehicles may be parked for good.
         for subject in subjects_in(whole.features, labels):
             if subject.kind == PERSON:
-                track = Track(subject.box, frame.time, subjects=kinds_of([subject]))
-                track.is_down = self._told_down
+                track = Track(subject.box, time, subjects=kinds_of([subject]))
+                track.is_down = self._posture.is_down
                 self.tracker.tracks.append(track)
         self._told = self._census()  # how many of each kind the cues have accounted for
 
@@ -120,6 +131,11 @@ class _Watcher:
         frame = moment.frame
         if self._shows_bare_view:
             frame.blank, moment = False, replace(moment, new_shot=False)
+        if moment.event:  # a fall that the whole view showed
+            self._told_at = frame.time
+            for other in self.tracker.tracks:
+                other.is_down = PERSON in other.subjects
+            return moment
         if moment.keyframe and not moment.new_shot and not self._needs_whole_view(moment):
             moment = replace(moment, keyframe=None)
         track = self.tracker.most_due(frame.time) if may_look and not moment.new_shot else None
@@ -131,7 +147,7 @@ class _Watcher:
         moment = replace(moment, encoded=(*moment.encoded, look))
         if event and event.is_departure:
             if look.zoom != WHOLE:
-                look = self._look(frame, WHOLE)
+                look = _look(self._runtime, frame, WHOLE)
                 moment = replace(moment, encoded=(*moment.encoded, look))
             event = self._confirmed(event, look)
         if event:
@@ -160,26 +176,21 @@ class _Watcher:
             self._looks_spent_until = spent_until + _LOOK_INTERVAL_S
         return spent_until <= time
 
-    def _look(self, frame: Frame, zoom: Box) -> Keyframe:
-        picture = zoomed_picture(frame, zoom, self._runtime.picture_shape)
-        aspect = frame.aspect * (zoom.right - zoom.left) / (zoom.bottom - zoom.top)
-        return Keyframe(frame.time, self._runtime.encode([picture])[0], picture, aspect, zoom)
-
     def _examine(self, track: Track, frame: Frame) -> tuple[Keyframe, Labels]:
-        look = self._look(frame, zoom_on(track.box, frame.aspect))
+        look = _look(self._runtime, frame, zoom_on(track.box, frame.aspect))
         labels = self._runtime.labels(look.features)
-        subjects = subjects_in(
-            look.features, labels, look.zoom, track.box, track.subjects, track.is_doubted
-        )
-        was_leaving = track.is_leaving
+        subjects = subjects_in(look.features, labels, look.zoom, track)
+        was_leaving, was_known = track.is_leaving, bool(track.subjects)
         track.looked_at, track.has_settled = frame.time, track.is_quiet(frame.time)
-        track.cells_at_look = track.cells
+        track.cells_at_look, track.unseen_cells = track.cells, 0
         if subjects:
             track.box, track.subjects = around(s.box for s in subjects), kinds_of(subjects)
-            threshold = _RISEN if track.is_down else _FALLEN
+            threshold = RISEN if track.is_down else FALLEN
             track.is_down = PERSON in track.subjects and down(labels) > threshold
             track.probability = max(subject.probability for subject in subjects)
             track.misses = track.most_missed_cells = 0
+            if not was_known:
+                self.tracker.merge_into(track)
             return look, labels
         track.misses += 1
         track.most_missed_cells = max(track.most_missed_cells, track.cells)
@@ -194,20 +205,20 @@ class _Watcher:
     def _event(self, track: Track, had_subjects: bool, labels: Labels, time: float) -> Event | None:
         census, told = self._census(), self._told
         is_down = any(other.is_down for other in self.tracker.tracks)
-        if track.is_down and not self._told_down:
-            self._told, self._told_down = census | told, True
+        if track.is_down and not self._posture.is_down:
+            self._told, self._posture.is_down = census | told, True
             return Event(DOWN, down(labels))
         if had_subjects and not track.subjects:
-            self._told, self._told_down = census & told, self._told_down and is_down
+            self._told, self._posture.is_down = census & told, self._posture.is_down and is_down
             gone = next((kind for kind in told if not census[kind]), None)
             return Event(gone, 1 - peopled(labels), is_departure=True) if gone else None
         may_count = time - self._told_at >= _COUNT_INTERVAL_S
         # A vehicle or an animal in a person's track may be only what they walk past.
         for kind in [PERSON] if PERSON in track.subjects else track.subjects:
             has_come = census[kind] > told[kind] and (may_count or not told[kind])
-            has_risen = kind == PERSON and self._told_down and not is_down and may_count
+            has_risen = kind == PERSON and self._posture.is_down and not is_down and may_count
             if has_come or has_risen:
-                self._told, self._told_down = census | told, self._told_down and is_down
+                self._told, self._posture.is_down = census | told, self._posture.is_down and is_down
                 return Event(kind, track.probability)
         return None
 

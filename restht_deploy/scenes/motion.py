@@ -54,9 +54,12 @@ class Background:
         moved = _by_cell(np.abs(change).max(0) > _MOVED_BRIGHTNESS).sum(0) >= _MOVED_PIXELS
         if not moved.any():
             return Motion([])
-        edges = np.ptp(_by_cell(mean[1]), axis=0) > _EDGE_BRIGHTNESS
+        before = _by_cell(mean[1])
+        edges = np.ptp(before, axis=0) > _EDGE_BRIGHTNESS
         # One gain does not fit the highlights, but a change of exposure leaves an edge in place.
-        moved &= ~edges | (_correlations(view[1], mean[1]) < _SAME_EDGE_CORRELATION)
+        doubted = moved & edges
+        correlations = _correlations(_by_cell(view[1])[:, doubted], before[:, doubted])
+        moved[doubted] = correlations < _SAME_EDGE_CORRELATION
         if _is_everywhere(moved, edges):
             self._mean = view
             return Motion([], camera_moved=True)
@@ -79,8 +82,8 @@ def _by_cell(pixels: NDArray) -> NDArray:
 
 
 def _correlations(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
-    """[cells, cells]: 1 where two views differ only in brightness and contrast."""
-    a, b = (cells - cells.mean(0) for cells in map(_by_cell, (first, second)))
+    """[pixels, cells] -> [cells]: 1 where two views differ only in brightness and contrast."""
+    a, b = first - first.mean(0), second - second.mean(0)
     return (a * b).sum(0) / np.sqrt((a * a).sum(0) * (b * b).sum(0) + 1)
 
 

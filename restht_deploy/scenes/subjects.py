@@ -9,7 +9,7 @@ import numpy as np
 from restht_deploy.bundles.bundle import THING_KINDS, THINGS
 from restht_deploy.inference.features import Features
 from restht_deploy.inference.runtime import Labels
-from restht_deploy.scenes.tracks import touches
+from restht_deploy.scenes.tracks import Track
 from restht_deploy.video.zoom import WHOLE, Box
 
 PERSON, VEHICLE = "person", "vehicle"
@@ -40,26 +40,20 @@ def down(labels: Labels) -> float:
 
 
 def subjects_in(
-    features: Features,
-    labels: Labels,
-    zoom: Box = WHOLE,
-    moved: Box | None = None,
-    known: Collection[str] = (),
-    is_doubted: bool = False,
+    features: Features, labels: Labels, zoom: Box = WHOLE, track: Track | None = None
 ) -> list[Subject]:
     """The people, vehicles and animals in a keyframe that shows `zoom`.
 
-    With `moved`, only those that account for that movement, so that a parked car is left out.
-    `known` are the kinds that were there at the last look.
-    If the place `is_doubted`, only those that cannot be mistaken.
+    With a `track`, only those that account for its movement, so that a parked car is left out.
     """
+    known: Collection[str] = track.subjects if track else ()
     found = []
     for row in features[THINGS][0].tolist():
         best = int(np.argmax(row[4:]))
         found.append(Subject(THING_KINDS[best], Box(*row[:4]).placed_in(zoom), row[4 + best]))
     found = [thing for thing in found if thing.kind in _SUBJECT_KINDS]
-    near = [thing for thing in found if moved is None or _accounts_for(thing, moved, known)]
-    if is_doubted and all(thing.probability < _UNMISTAKABLE_THING for thing in near):
+    near = [thing for thing in found if track is None or _accounts_for(thing, track)]
+    if track and track.is_doubted and all(thing.probability < _UNMISTAKABLE_THING for thing in near):
         return []
     others = [
         t
@@ -77,8 +71,8 @@ def subjects_in(
         return [person._replace(probability=peopled(labels)) for person in people] + others
     # The detector misses people who lie or are cut off, and the label still sees them.
     bystanders = [t for t in found if t.kind == PERSON and t.probability > _CLEAR_THING]
-    if moved and not others and not bystanders and peopled(labels) > _NEARLY_CERTAIN:
-        return [Subject(PERSON, moved, peopled(labels))]
+    if track and not others and not bystanders and peopled(labels) > _NEARLY_CERTAIN:
+        return [Subject(PERSON, track.box, peopled(labels))]
     return others
 
 
@@ -86,9 +80,10 @@ def kinds_of(subjects: list[Subject]) -> Counter[str]:
     return Counter(subject.kind for subject in subjects)
 
 
-def _accounts_for(thing: Subject, moved: Box, known: Collection[str]) -> bool:
+def _accounts_for(thing: Subject, track: Track) -> bool:
+    moved = track.box
     # When someone stops, the last thing to change is the place that they have just left.
-    if thing.kind == PERSON and PERSON in known and touches(thing.box, moved):
+    if thing.kind == PERSON and PERSON in track.subjects and thing.box.touches(moved):
         return True
     if thing.box.share_inside(moved) > _LEAST_OVERLAP:
         return True

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from restht_deploy.scenes.motion import Blob
 from restht_deploy.video.zoom import Box, around
 
-_REACH = 0.04  # of the frame: movement this near a track belongs to it
 _LARGE_SHARE = 0.3  # of a track's box; less movement than this is fidgeting
 _FIRST_LOOK_S = 0.5  # by then, whoever comes in is mostly in view
 _SETTLED_S = 0.3  # after a large movement: whoever has fallen lies, and whoever has left is gone
@@ -17,6 +16,7 @@ _MOVING_INTERVAL_S, _FIDGETING_INTERVAL_S = 1.5, 10.0
 _FRUITLESS_INTERVALS_S = 0.3, 30.0
 _GROWTH = 2.5  # so much more movement than a fruitless look saw is something else
 _DOUBTED_MISSES = 2
+_DOUBT_DISCOUNT = 0.25  # on movement where nobody is known to be, and again for each fruitless look
 _FORGOTTEN_S = 30.0
 _MOST_TRACKS = 12
 
@@ -29,12 +29,14 @@ class Track:
     looked_at: float  # or began, if it has had no look
     moved_at: float = -math.inf
     moved_much_at: float = -math.inf
+    woke_at: float = -math.inf  # when its last run of large movements began
     subjects: Counter[str] = field(default_factory=Counter)  # how many of each kind
     probability: float = 0.0  # that the likeliest of them is there
     is_down: bool = False  # someone lies or falls
     misses: int = 0  # looks in a row that found nobody
     cells: int = 0  # that moved most recently
     cells_at_look: int = 0
+    unseen_cells: int = 0  # summed over every movement since its last look
     most_missed_cells: int = 0
     has_settled: bool = True  # it has had a look since its last large movement ended
 
@@ -55,11 +57,18 @@ class Track:
         """Each look at the same tree or reflection is another chance to see someone in error."""
         return not self.subjects and self.misses >= _DOUBTED_MISSES and not self.has_grown
 
+    @property
+    def urgency(self) -> float:
+        """Looks are rationed, so a person who moves must not queue behind every flicker."""
+        doubt = 0 if self.subjects else 1 + (0 if self.has_grown else self.misses)
+        return self.unseen_cells * _DOUBT_DISCOUNT**doubt
+
     def due_at(self, time: float) -> float:
         """When it deserves the next look."""
         if self.subjects and not self.has_settled:
             wait_s = _SETTLED_S if self.is_quiet(time) or self.is_leaving else _MOVING_INTERVAL_S
-            return self.looked_at + wait_s
+            woken_at = self.woke_at + _FIRST_LOOK_S if self.woke_at > self.looked_at else math.inf
+            return min(self.looked_at + wait_s, woken_at)
         if self.moved_at <= self.looked_at:
             return math.inf
         if self.subjects:
@@ -84,7 +93,7 @@ class Tracker:
         """Give each blob to the track that it touches. Tracks that share a blob become one."""
         owned: dict[Track, list[Blob]] = {}
         for blob in blobs:
-            near = [track for track in self.tracks if touches(blob.box, track.box)]
+            near = [track for track in self.tracks if blob.box.touches(track.box)]
             if not near and len(self.tracks) >= _MOST_TRACKS:
                 continue
             if not near:
@@ -99,7 +108,9 @@ class Tracker:
         for track, own in owned.items():
             box = around(blob.box for blob in own)
             track.moved_at, track.cells = time, sum(blob.cells for blob in own)
+            track.unseen_cells += track.cells
             if not track.subjects or box.area > _LARGE_SHARE * track.box.area:
+                track.woke_at = time if track.is_quiet(time) else track.woke_at
                 track.box, track.moved_much_at, track.has_settled = box, time, False
         self.tracks = [
             track
@@ -107,18 +118,18 @@ class Tracker:
             if track.subjects or time - max(track.moved_at, track.looked_at) < _FORGOTTEN_S
         ]
 
+    def merge_into(self, new: Track) -> None:
+        """Someone just found, where someone is known to be, is most likely that person's feet."""
+        for other in list(self.tracks):
+            if other is not new and other.subjects & new.subjects and other.box.touches(new.box):
+                subjects = new.subjects | other.subjects
+                new.absorb(other)
+                new.subjects = subjects
+                self.tracks.remove(other)
+
     def most_due(self, time: float) -> Track | None:
         due = (track for track in self.tracks if track.due_at(time) <= time)
-        return min(due, key=lambda track: track.due_at(time), default=None)
+        return max(due, key=lambda track: track.urgency, default=None)
 
     def subjects(self) -> Counter[str]:
         return sum((track.subjects for track in self.tracks), Counter())
-
-
-def touches(first: Box, second: Box) -> bool:
-    return (
-        first.left - _REACH < second.right
-        and second.left - _REACH < first.right
-        and first.top - _REACH < second.bottom
-        and second.top - _REACH < first.bottom
-    )

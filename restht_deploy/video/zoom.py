@@ -8,6 +8,7 @@ import numpy as np
 from restht_deploy.video.frames import Frame
 from restht_deploy.video.pictures import Picture
 
+_REACH = 0.04  # of the frame: boxes this near each other touch
 _MARGIN = 1.4  # a zoom's side, in longest sides of what it shows
 _LARGEST_ZOOM = 3.0  # more would show blur, and too little of the place to name it
 _LARGEST_SHARE = 0.7  # of the frame; a zoom that would hold more gains nothing
@@ -31,6 +32,14 @@ class Box(NamedTuple):
             *map(min, self[2:], other[2:], strict=True),
         )
         return common.area / max(self.area, 1e-9)
+
+    def touches(self, other: Box) -> bool:
+        return (
+            self.left - _REACH < other.right
+            and other.left - _REACH < self.right
+            and self.top - _REACH < other.bottom
+            and other.top - _REACH < self.bottom
+        )
 
     def placed_in(self, zoom: Box) -> Box:
         """From shares of a zoom to shares of its frame."""
