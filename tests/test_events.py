@@ -201,6 +201,15 @@ def test_a_fall_is_not_missed_for_the_flicker_around_it_or_for_one_jolt(told):
     assert_told(found[-1:], [(8, "A man lies in a yard")])
 
 
+@both_ways
+def test_distant_traffic_does_not_replace_someone_who_is_near(told):
+    def porch(picture, time):
+        block(picture, 20, 230, 90, 170)
+        block(picture, 330 - 40 * max(time - 2, 0) * (time < 6), 60, 30, 16, BLUE)
+
+    assert told(Painter(), frames(porch, 9)) == [(0, "A man in a yard")]
+
+
 @pytest.mark.parametrize(
     ("kind", "probability", "track", "is_found"),
     [

@@ -13,8 +13,8 @@ from restht_deploy.inference.runtime import Labels, Runtime
 from restht_deploy.scenes.keyframes import Event, Keyframe, Moment
 from restht_deploy.scenes.motion import Background, Motion
 from restht_deploy.scenes.posture import FALLEN, RISEN, Posture
-from restht_deploy.scenes.subjects import PERSON, down, kinds_of, peopled, subjects_in
-from restht_deploy.scenes.tracks import Track, Tracker
+from restht_deploy.scenes.subjects import down, kinds_of, peopled, subjects_in
+from restht_deploy.scenes.tracks import PERSON, Track, Tracker
 from restht_deploy.video.frames import Frame
 from restht_deploy.video.zoom import WHOLE, Box, around, zoom_on, zoomed_picture
 
@@ -143,8 +143,10 @@ class _Watcher:
             return moment
         had_subjects = bool(track.subjects)
         look, labels = self._examine(track, frame)
-        event = self._event(track, had_subjects, labels, frame.time)
         moment = replace(moment, encoded=(*moment.encoded, look))
+        if track.subjects and self.tracker.is_background(track):
+            return moment
+        event = self._event(track, had_subjects, labels, frame.time)
         if event and event.is_departure:
             if look.zoom != WHOLE:
                 look = _look(self._runtime, frame, WHOLE)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from restht_deploy.bundles.behaviour import DOWN
 from restht_deploy.inference.runtime import Labels
 from restht_deploy.scenes.keyframes import Event, Moment
-from restht_deploy.scenes.subjects import PERSON, down, peopled
+from restht_deploy.scenes.subjects import down, peopled
+from restht_deploy.scenes.tracks import PERSON
 
 FALLEN, RISEN = 0.5, 0.1  # probabilities of being down; the gap keeps a doubt from flapping
 _CLEARLY = 0.8  # one keyframe of the whole view must be surer, since no movement backs it up

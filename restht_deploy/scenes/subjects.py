@@ -9,10 +9,9 @@ import numpy as np
 from restht_deploy.bundles.bundle import THING_KINDS, THINGS
 from restht_deploy.inference.features import Features
 from restht_deploy.inference.runtime import Labels
-from restht_deploy.scenes.tracks import Track
+from restht_deploy.scenes.tracks import PERSON, VEHICLE, Track
 from restht_deploy.video.zoom import WHOLE, Box
 
-PERSON, VEHICLE = "person", "vehicle"
 _SUBJECT_KINDS = ("person", "vehicle", "animal")
 
 # Probabilities. The detector and the `people` label each err, but seldom together.

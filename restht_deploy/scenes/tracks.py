@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from restht_deploy.scenes.motion import Blob
 from restht_deploy.video.zoom import Box, around
 
+PERSON, VEHICLE = "person", "vehicle"
+
 _LARGE_SHARE = 0.3  # of a track's box; less movement than this is fidgeting
 _FIRST_LOOK_S = 0.5  # by then, whoever comes in is mostly in view
 _SETTLED_S = 0.3  # after a large movement: whoever has fallen lies, and whoever has left is gone
@@ -17,6 +19,7 @@ _FRUITLESS_INTERVALS_S = 0.3, 30.0
 _GROWTH = 2.5  # so much more movement than a fruitless look saw is something else
 _DOUBTED_MISSES = 2
 _DOUBT_DISCOUNT = 0.25  # on movement where nobody is known to be, and again for each fruitless look
+_BACKGROUND_SHARE = 0.15  # of the area of the largest person
 _FORGOTTEN_S = 30.0
 _MOST_TRACKS = 12
 
@@ -126,6 +129,12 @@ class Tracker:
                 new.absorb(other)
                 new.subjects = subjects
                 self.tracks.remove(other)
+
+    def is_background(self, track: Track) -> bool:
+        """Whether it holds only, say, distant traffic behind someone who is near."""
+        near = (other.box.area for other in self.tracks if PERSON in other.subjects)
+        is_small = track.box.area < _BACKGROUND_SHARE * max(near, default=0)
+        return is_small and PERSON not in track.subjects
 
     def most_due(self, time: float) -> Track | None:
         due = (track for track in self.tracks if track.due_at(time) <= time)
