@@ -51,14 +51,14 @@ def main() -> None:
             frame = next(video.frames(row["time"]))
         (features,) = runtime.encode([frame.picture(runtime.picture_shape)])
         caption = next(runtime.captions(features), None)
-        medium = runtime.label(features, "medium")
+        ground = reader.ground_of(features)
         started = time.perf_counter()
-        captions = reader.captions(frame, caption) if caption or medium == "text" else []
+        captions = reader.captions(frame, caption, ground) if ground else []
         cue = captions[0].text if captions else ""
         if captions and captions[0].screen_text:
             reading_s.append(time.perf_counter() - started)
         verdicts[found := verdict(cue, row["main_text"])] += 1
-        print(f"{found:8} {medium:8} {row['source'][:12]} {row['path']} {row['time']:g}: {cue}")
+        print(f"{found:8} {ground!s:15} {row['source'][:12]} {row['path']} {row['time']:g}: {cue}")
     print(", ".join(f"{count} {name}" for name, count in verdicts.most_common()))
     print(f"Reading: median {statistics.median(reading_s):.3f} s, longest {max(reading_s):.3f} s")
 

@@ -72,21 +72,30 @@ class Describer:
 
     def describe_features(self, features):
         """Named arrays, with a row for each keyframe."""
-        if self.style["blend_keyframes"]:
-            found = self.search(features)
-        else:  # each keyframe by itself, with a bonus for being like the others
-            slots = max(p["shape"][0] for p in self.graphs["local_encoder"]["inputs"].values())
-            features = {name: spread(rows, slots) for name, rows in features.items()}
-            unit = features["appearance"] / np.linalg.norm(features["appearance"], axis=1)[:, None]
-            bonus = (
-                (self.style["selection"] or {}).get("typicality_weight", 0) * unit @ unit.mean(0)
-            )
-            found = [
-                (score + bonus[slot], words)
-                for slot in range(slots)
-                for score, words in self.search({k: v[slot, None] for k, v in features.items()})
-            ]
+        blends = self.style["blend_keyframes"]
+        found = self.search(features) if blends else self.search_each_keyframe(features)
         return self.text(max(found, key=lambda pair: pair[0])[1]) if found else None
+
+    def search_each_keyframe(self, features):
+        """A sentence gains if its keyframe is like the others, and loses for words they lack."""
+        selection = self.style["selection"] or {}
+        slots = max(p["shape"][0] for p in self.graphs["local_encoder"]["inputs"].values())
+        features = {name: spread(rows, slots) for name, rows in features.items()}
+        unit = features["appearance"] / np.linalg.norm(features["appearance"], axis=1)[:, None]
+        bonus = selection.get("typicality_weight", 0) * unit @ unit.mean(0)
+        distinct = {row.tobytes(): slot for slot, row in enumerate(unit)}.values()
+        found = {s: self.search({k: v[s, None] for k, v in features.items()}) for s in distinct}
+
+        def words(tokens):
+            return set(self.text(tokens).lower().split()) - set(self.rules["small_words"])
+
+        offered = [{word for _, tokens in own for word in words(tokens)} for own in found.values()]
+        cost = selection.get("disagreement_weight", 0) / max(len(found) - 1, 1)
+        return [
+            (score + bonus[slot] - cost * sum(len(words(tokens) - o) for o in offered), tokens)
+            for slot, own in found.items()
+            for score, tokens in own
+        ]
 
     def search(self, features):
         """Beam search -> (score, tokens) of each whole sentence."""

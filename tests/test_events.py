@@ -16,6 +16,7 @@ from restht_deploy.inference.grammar import says_the_same
 from restht_deploy.results import Caption
 from restht_deploy.scenes import live
 from restht_deploy.scenes.describing import describe
+from restht_deploy.scenes.keyframes import Event, Keyframe
 from restht_deploy.scenes.splitting import FILE_INTERVALS, split_scenes
 from restht_deploy.scenes.subjects import subjects_in
 from restht_deploy.scenes.tracks import Track
@@ -227,6 +228,13 @@ def test_how_clear_a_subject_must_be(kind, probability, track, is_found):
     labels = {"people": {"none": 0.2 if kind == "person" else 1.0}}
     found = subjects_in({THINGS: things}, labels, track=Track(box, 0, **track))
     assert [subject.kind for subject in found] == [kind] * is_found
+
+
+def test_an_animal_that_no_sentence_names_is_not_told():
+    model, picture = Painter(), YARD[:96, :96]
+    window = [Keyframe(0, model.encode([picture])[0], picture, 1)]
+    assert [c.text for c in describe(model, window, Event("animal", 0.8))] == ["An empty yard"]
+    assert [c.text for c in describe(model, window, Event("person", 0.8))] == ["Seen: person"]
 
 
 def test_lying_is_never_the_same_as_standing():

@@ -21,7 +21,7 @@ from restht_deploy.reading.lines import Box, Line
 from restht_deploy.reading.marks import Marks, with_whole_words
 from restht_deploy.reading.ocr import Ocr
 from restht_deploy.reading.quotes import quoting
-from restht_deploy.reading.reader import ScreenReader
+from restht_deploy.reading.reader import Ground, ScreenReader
 from restht_deploy.reading.watching import TextWatch
 from restht_deploy.results import Caption
 from restht_deploy.subtitles.lines import wrap
@@ -114,15 +114,34 @@ def test_doubtful_text_leaves_the_models_sentence(reader, picture):
 
 def test_a_screen_is_quoted_only_where_a_heading_stands_out(reader):
     page, rows = Caption("A web page", 0.9, "screen"), ("Open", "Save", "Print", "Close")
-    assert reader.captions(frame(slide("Pricing", rows)), page)[0].text == 'A screen: "Pricing"'
-    assert reader.captions(frame(slide("", rows)), page) == [page]
+    headed, bare = (frame(slide(heading, rows)) for heading in ("Pricing", ""))
+    assert reader.captions(headed, page, Ground.SCREEN)[0].text == 'A screen: "Pricing"'
+    assert reader.captions(bare, page, Ground.SCREEN) == [page]
 
 
-def test_a_title_over_a_picture_is_read_if_the_sentence_speaks_of_one(reader):
-    title = frame(drawn((180, 110, 44, "Coming soon")))
-    card, street = Caption("A title card", 0.8, "filmed"), Caption("A street", 0.8, "filmed")
-    assert reader.captions(title, card)[0].text == 'Title: "Coming soon"'
-    assert reader.captions(title, street) == [street]
+def test_over_a_picture_only_a_large_title_is_quoted(reader):
+    street = Caption("A street", 0.8, "filmed")
+    title, sign = (frame(drawn((180, 110, size, "Coming soon"))) for size in (48, 22))
+    assert reader.captions(title, street, Ground.PICTURE)[0].text == 'Text: "Coming soon"'
+    assert [c.text for c in reader.captions(sign, street, Ground.PICTURE)] == [street.text]
+
+
+@pytest.mark.parametrize(
+    ("media", "sentence", "ground"),
+    [
+        ({"text": 0.9}, None, Ground.CARD),
+        ({"screen": 0.9}, "A slide with text", Ground.CARD),
+        ({"screen": 0.9}, "A web page", Ground.SCREEN),
+        ({"screen": 0.9}, "Code in an editor", None),
+        ({"filmed": 0.9, "text": 0.1}, None, Ground.PICTURE),
+        ({"filmed": 1.0}, None, None),
+    ],
+)
+def test_which_shots_are_read(media, sentence, ground):
+    reader = new_reader(medium=("filmed", "screen", "text"))
+    reader._runtime.labels = lambda _: {"medium": {"text": 0.0} | media}
+    reader._runtime.captions = lambda _: iter([Caption(sentence, 0.9)])
+    assert reader.ground_of({}) is ground
 
 
 @pytest.mark.parametrize(("left_px", "right_px"), [(150, 520), (92, 470), (92, 520)])
@@ -176,12 +195,10 @@ def test_a_narrow_gap_is_a_space_only_where_the_recogniser_suspects_one():
     assert marks.spaced(placed, np.array([64, 97])) == "TO BED"
 
 
-def test_other_shots_and_other_models_load_nothing(monkeypatch):
+def test_a_model_with_no_medium_reads_nothing_and_a_reader_loads_nothing_unasked(monkeypatch):
     monkeypatch.setattr(Ocr, "__init__", lambda *_: pytest.fail("the graphs were loaded"))
-    reader, picture = new_reader(medium=("text",)), frame(slide("Conclusion"))
-    for caption in (Caption("A street", 1, "filmed"), Caption("A code editor", 1, "screen")):
-        assert reader.captions(picture, caption) == [caption]
-    assert new_reader().captions(picture, None) == []
+    assert new_reader().ground_of({}) is None
+    assert new_reader(medium=("filmed", "text")).is_on
 
 
 def test_threads_share_one_silent_reading_of_a_picture(searches, capfd):

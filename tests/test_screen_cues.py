@@ -14,6 +14,7 @@ from test_reading import CARD, drawn, new_reader
 
 from restht_deploy.cli.display.live_display import Printer
 from restht_deploy.cli.display.preview import Preview
+from restht_deploy.reading.reader import Ground
 from restht_deploy.scenes.cards import quoted, with_cards
 from restht_deploy.scenes.keyframes import Keyframe, Moment
 from restht_deploy.scenes.splitting import split_scenes
@@ -60,19 +61,35 @@ def test_each_slide_has_a_cue_that_stays_text(captioner, talk, tmp_path):
 def test_like_slides_with_one_sentence_get_a_cue_each(cosine):
     """The second slide's keyframe comes before its text has settled."""
     features = {"appearance": np.array([[1.0, 0]])}
-    runtime = SimpleNamespace(
-        labels=lambda _: {"medium": {"text": 1.0}},
-        picture_shape=(8, 8, 3),
-        encode=lambda _: [features],
-    )
+    runtime = SimpleNamespace(picture_shape=(8, 8, 3), encode=lambda _: [features])
+    reader = new_reader(medium=("text",))
+    reader.ground_of = lambda _: Ground.CARD
     later = {"appearance": np.array([[cosine, 1.0 - cosine]])}
     keyframes = {0: Keyframe(0, features, None, 1), 20: Keyframe(4, later, None, 1)}
     slides = [drawn((20, 20, 38, f"How we made the plan, part {part}")) for part in (1, 2)]
     frames = from_arrays((n / 5, slides[n // 20]) for n in range(40))
     moments = (Moment(frame, keyframes.get(n), n == 0) for n, frame in enumerate(frames))
-    scenes = split_scenes(with_cards(moments, runtime, new_reader(medium=("text",))), 0.9)
+    scenes = split_scenes(with_cards(moments, runtime, reader), 0.9)
     cues = [cue for cue, _ in time_cues(scenes, lambda scene: quoted(scene.card, [CARD]), 0.2)]
     assert [(cue.start, cue.text[-7:-1]) for cue in cues] == [(0, "part 1"), (4, "part 2")]
+
+
+def test_a_title_over_a_picture_is_quoted_only_while_it_shows():
+    features = {"appearance": np.array([[1.0, 0]])}
+    runtime = SimpleNamespace(picture_shape=(8, 8, 3), encode=lambda _: [features])
+    reader = new_reader(medium=("filmed", "text"))
+    reader.ground_of = lambda _: Ground.PICTURE
+    views = [drawn((180, 110, 48, text)) | 60 for text in ("", "Coming soon", "")]
+    for view in views:
+        view[220:, :300] = 200
+    frames = from_arrays((n / 5, views[n // 20]) for n in range(60))
+    first = Keyframe(0, features, None, 1)
+    moments = (Moment(frame, None if n else first, n == 0) for n, frame in enumerate(frames))
+    moments = list(with_cards(moments, runtime, reader))
+    cues = time_cues(split_scenes(moments, 0.9), lambda scene: quoted(scene.card, [CARD]), 0.2)
+    expected = [(0, CARD.text), (4.2, 'Title: "Coming soon"'), (8, CARD.text)]
+    assert [(cue.start, cue.text) for cue, _ in cues] == expected
+    assert not any(moment.awaits_card for moment in moments)
 
 
 def test_live_captions_quote_each_slide(captioner, capsys):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import WORDS
 
 from restht_deploy.bundles.behaviour import Behaviour, Selection, Style
+from restht_deploy.inference.check import disagreements
 from restht_deploy.inference.search import Rules, search
 from restht_deploy.inference.vocabulary import END
 from restht_deploy.training.words import word_vocabulary
@@ -118,3 +119,9 @@ def test_with_english_grammar_another_form_of_a_word_is_a_repeat():
     behaviour = Behaviour(styles={"brief": Style()}, english_grammar=True, no_repeats=True)
     rules, begun = Rules(behaviour, "brief", vocabulary), tuple(vocabulary.encode("smiling man"))
     assert [rules.allow(begun, word) for word in vocabulary.encode("smiles sits")] == [False, True]
+
+
+def test_a_word_counts_against_a_sentence_as_often_as_other_keyframes_lack_it():
+    keyframes = [["A red cat", "A cat"], ["The cat sits"], ["A red dog"]]
+    assert disagreements(keyframes, SMALL) == [[1, 0.5], [1.5], [1.5]]
+    assert disagreements(keyframes[:1], SMALL) == [[0, 0]]

@@ -30,6 +30,8 @@ class Selection(Record):
     word_weight: Weight = 0.0  # for each word
     likelihood_weight: Weight = 0.0  # times its log-probability, which keeps it fluent
     typicality_weight: Weight = 0.0  # times its keyframe's mean cosine with the whole window
+    # A cost for each word, times the share of the other keyframes whose sentences all lack it.
+    disagreement_weight: Weight = 0.0
     # The check has learned only from words that a model would say, so it is not asked of others.
     min_word_probability: Probability = 0.005
     min_confidence: Probability = 0.0  # a sentence less likely than this to be true is not said

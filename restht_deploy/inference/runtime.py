@@ -8,7 +8,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from restht_deploy.bundles.behaviour import MAX_BEAMS
+from restht_deploy.bundles.behaviour import MAX_BEAMS, Selection
 from restht_deploy.bundles.bundle import (
     CAPTION_GRAPHS,
     DECODER,
@@ -19,6 +19,7 @@ from restht_deploy.bundles.bundle import (
 from restht_deploy.engines.base import MAX_BATCH
 from restht_deploy.engines.selection import BackendOptions, load_verified
 from restht_deploy.errors import ModelError
+from restht_deploy.inference.check import disagreements
 from restht_deploy.inference.endings import Endings
 from restht_deploy.inference.features import Features, distinct_keyframes, filled_window, joined
 from restht_deploy.inference.search import Rules, search
@@ -126,11 +127,6 @@ class Runtime:
             found = self.engines[LOCAL_ENCODER].run(self.window_of(features), classes)
         return {k: dict(zip(v, found[k][0].tolist(), strict=True)) for k, v in classes.items()}
 
-    def label(self, features: Features, name: str) -> str | None:
-        """The likeliest class of one label, if the model has it."""
-        classes = self.labels(features).get(name, {})
-        return max(classes, key=classes.__getitem__, default=None)
-
     def window_of(self, features: Features) -> Features:
         return filled_window(features, self.window)
 
@@ -184,14 +180,16 @@ class Runtime:
     def _ranked(self, features: Features, style: str, beams: int) -> list[Caption]:
         if self.behaviour.styles[style].blend_keyframes:
             return [caption for _, caption in self._search_once([features], style, beams)[0]]
-        selection = self.behaviour.styles[style].selection
-        weight = selection.typicality_weight if selection else 0.0
+        selection = self.behaviour.styles[style].selection or Selection()
         keyframes, cosines = zip(*distinct_keyframes(features, self.keyframes), strict=True)
         searches = self._search_once(keyframes, style, beams)
+        texts = [[caption.text for _, caption in found] for found in searches]
+        lone_words = disagreements(texts, self.behaviour.small_words)
+        typicality, disagreement = selection.typicality_weight, selection.disagreement_weight
         scored = [
-            (score + weight * cosine, caption)
-            for found, cosine in zip(searches, cosines, strict=True)
-            for score, caption in found
+            (score + typicality * cosine - disagreement * count, caption)
+            for found, cosine, counts in zip(searches, cosines, lone_words, strict=True)
+            for (score, caption), count in zip(found, counts, strict=True)
         ]
         return [caption for _, caption in sorted(scored, key=lambda pair: -pair[0])]
 

@@ -13,6 +13,7 @@ _LINE_GAP = 0.6  # in line heights, between the lines of one block
 _FIGURE_GAP = 0.3  # the same above a bare number, which is more often data than part of a title
 _SAME_TYPE = 1.3  # the ratio of two lines' sizes
 _SAME_TITLE = 1.6  # the same, where the two are all that the card holds
+_CENTRED = 0.3  # in line heights, between the middles of two lines
 _HEADING_HEIGHT = 1.35  # of the usual line's height
 _CARD_LINES = 3
 _LARGEST_PICTURED = 2.5  # times the usual size: text in an illustration counts as no larger
@@ -66,7 +67,8 @@ def is_cut_off(box: Box, picture: Box) -> bool:
 
 
 def _has_word(text: str) -> bool:
-    return sum(1 if c.isascii() else 2 for c in text if c.isalpha()) >= 3
+    """A row of crosses or rings is a pattern."""
+    return len(set(text)) > 1 and sum(1 if c.isascii() else 2 for c in text if c.isalpha()) >= 3
 
 
 def _is_ornament(line: Line) -> bool:
@@ -105,8 +107,11 @@ def _blocks(lines: Sequence[Line]) -> list[list[Line]]:
 def _continues(above: Line, line: Line, ratio: float) -> bool:
     small, large = sorted((above.size, line.size))
     gap = _LINE_GAP if any(map(str.isalpha, line.text)) else _FIGURE_GAP
+    # Smaller type just above a title, and centred on it, leads into it. Below, it is a subtitle.
+    offset = abs(above.box.left + above.box.right - line.box.left - line.box.right) / 2
+    leads_in = above.size < line.size and offset < _CENTRED * above.box.height
     return (
-        large < ratio * small
+        large < (_SAME_TITLE if leads_in else ratio) * small
         and line.box.gap_across(above.box) < 0
         and line.box.gap_down(above.box) < gap * min(above.box.height, line.box.height)
         and not _BULLET.match(line.text)

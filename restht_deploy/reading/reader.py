@@ -3,8 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
+from enum import Enum, auto
 from functools import cached_property
 
+from restht_deploy.inference.features import Features
 from restht_deploy.inference.runtime import Runtime
 from restht_deploy.reading.layout import heading_height, in_reading_order, is_cut_off, main_text
 from restht_deploy.reading.lines import Box, Line, letters
@@ -23,8 +25,17 @@ _MOST_TEXT = 600  # the lengths of a frame's lines, in line heights: about 1,500
 _SURE = 0.95  # the least confidence of a quoted line, in the better of its two spellings
 _SECOND_STRETCH = 1.4
 _MOST_QUOTED_LETTERS = 84  # no cue has room for more, so further lines need no check
-_CARD_WORDS = frozenset({"title", "credits", "lettering", "letters", "words"})
+_PERHAPS_TEXT = 0.01  # the probability of that medium, above which a picture may bear a title
+_TITLE_HEIGHT = 0.06  # of the longer side; smaller text on a picture is a subtitle or a sign
 _PROGRAM_WORDS = frozenset({"code", "editor", "terminal"})
+
+
+class Ground(Enum):
+    """What text is written on, which decides how much it must stand out to be quoted."""
+
+    CARD = auto()  # or a slide: any text will do
+    SCREEN = auto()  # a heading
+    PICTURE = auto()  # a large title
 
 
 class ScreenReader:
@@ -33,55 +44,58 @@ class ScreenReader:
     def __init__(self, runtime: Runtime, threads: int = 0) -> None:
         knows_text = "text" in runtime.bundle.manifest.labels.get("medium", ())
         self.is_on = knows_text and runtime.behaviour.styles[runtime.style].quotes_text
-        self._threads = threads
-        self._recent: deque[tuple[str | None, Reading]] = deque(maxlen=_REMEMBERED_READINGS)
+        self._runtime, self._threads = runtime, threads
+        self._recent: deque[tuple[Ground, Reading]] = deque(maxlen=_REMEMBERED_READINGS)
         self._lock = threading.Lock()
 
     @cached_property
     def _ocr(self) -> Ocr:
         return Ocr(self._threads)
 
-    def reads(self, caption: Caption) -> bool:
-        """Whether a shot with this caption is one to read.
+    def ground_of(self, features: Features) -> Ground | None:
+        """None for a shot that is not worth reading."""
+        if not self.is_on:
+            return None
+        media = self._runtime.labels(features)["medium"]  # far cheaper than a sentence
+        medium = max(media, key=media.__getitem__)
+        if medium == "text":
+            return Ground.CARD
+        if medium != "screen":
+            return Ground.PICTURE if media["text"] > _PERHAPS_TEXT else None
+        # The model takes many slides for screens. A terminal or an editor has no main text.
+        caption = next(self._runtime.captions(features), None)
+        words = set(caption.text.lower().split()) if caption else set()
+        if words & _PROGRAM_WORDS:
+            return None
+        return Ground.CARD if "slide" in words else Ground.SCREEN
 
-        The model takes many slides for a "screen", and a title over a picture for "filmed".
-        A terminal or an editor has no main text.
-        """
-        words = set(caption.text.lower().split())
-        may_be_card = caption.medium == "screen" or bool(words & _CARD_WORDS)
-        is_text = caption.medium == "text" or (may_be_card and not words & _PROGRAM_WORDS)
-        return self.is_on and is_text
-
-    def captions(self, frame: Frame, caption: Caption | None) -> list[Caption]:
-        """Quotes of the frame's main text, best first, and then the model's `caption`.
-
-        None stands for a shot that the model calls "text" but has no sentence for.
-        """
-        if not (self.reads(caption) if caption else self.is_on):
-            return [caption] if caption else []
-        medium = caption.medium if caption else "text"
-        return self.read(frame, medium, self.sketch(frame)).captions(caption)
+    def captions(
+        self, frame: Frame, caption: Caption | None, ground: Ground = Ground.CARD
+    ) -> list[Caption]:
+        """Quotes of the frame's main text, best first, and then the model's `caption`, if any."""
+        return self.read(frame, ground, self.sketch(frame)).captions(caption)
 
     def sketch(self, frame: Frame) -> Sketch:
         with self._lock:  # frames share their source's scaler
             return sketch_of(frame)
 
-    def read(self, frame: Frame, medium: str | None, sketch: Sketch) -> Reading:
-        """`sketch` is the frame's. Any medium but "text" is read only if a heading stands out."""
+    def read(self, frame: Frame, ground: Ground, sketch: Sketch) -> Reading:
+        """`sketch` is the frame's."""
         with self._lock:
-            alike = (r for kind, r in self._recent if kind == medium and is_same(r.sketch, sketch))
+            alike = (r for kind, r in self._recent if kind is ground and is_same(r.sketch, sketch))
             reading = next(alike, None)
             if reading is None:
                 side = min(max(frame.source.width, frame.source.height), _LARGEST_SIDE_PX)
-                reading = self._read(upright(frame, side, "BILINEAR"), medium, sketch)
-                self._recent.appendleft((medium, reading))
+                reading = self._read(upright(frame, side, "BILINEAR"), ground, sketch)
+                self._recent.appendleft((ground, reading))
             return reading
 
-    def _read(self, picture: Picture, medium: str | None, sketch: Sketch) -> Reading:
+    def _read(self, picture: Picture, ground: Ground, sketch: Sketch) -> Reading:
         side = max(picture.shape[:2])
         whole = Box(0, 0, picture.shape[1] / side, picture.shape[0] / side)
         found = self._ocr.find(picture)
-        least_height = 0.0 if medium == "text" else heading_height(found)
+        least_heights = {Ground.SCREEN: heading_height(found), Ground.PICTURE: _TITLE_HEIGHT}
+        least_height = least_heights.get(ground, 0.0)
         lines: list[Line] = []
         for box in _worth_spelling(found, side):
             if box.height < least_height and not main_text(lines, whole):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from restht_deploy.reading.lines import letters
-from restht_deploy.reading.reader import ScreenReader
+from restht_deploy.reading.reader import Ground, ScreenReader
 from restht_deploy.reading.readings import Reading
 from restht_deploy.reading.sketches import Sketch, changed_share
 from restht_deploy.video.frames import Frame
@@ -41,10 +41,11 @@ class TextWatch:
     Text counts once two looks agree on it, so nothing is quoted while it fades or is typed out.
     """
 
-    def __init__(self, reader: ScreenReader, medium: str | None = "text") -> None:
-        self._reader, self._medium = reader, medium
+    def __init__(self, reader: ScreenReader, ground: Ground = Ground.CARD) -> None:
+        self._reader, self.ground = reader, ground
         self._card: Card | None = None
         self._last: _Look | None = None
+        self._was_moving = False  # at the last look, so the next one may find it settled
         self._unconfirmed: Reading | None = None  # of a picture that was moving
         self._changed_at: float | None = None  # when the card's text was first missed
         self._read_at, self._wait_s = 0.0, _RESTLESS_WAITS_S[0]
@@ -64,7 +65,8 @@ class TextWatch:
             if frame.duration >= _HELD_FRAME_S:
                 self._look(frame, sketch, is_still=True)
             elif last:
-                self._look(frame, sketch, changed_share(last.sketch, sketch) < _STILL_SHARE)
+                self._was_moving = changed_share(last.sketch, sketch) >= _STILL_SHARE
+                self._look(frame, sketch, is_still=not self._was_moving)
         return self._card
 
     def _is_due(self, frame: Frame) -> bool:
@@ -73,6 +75,7 @@ class TextWatch:
         waited_s = frame.time - self._last.time
         return waited_s >= _LOOK_S and (
             self._changed_at is not None
+            or self._was_moving
             or frame.duration >= _HELD_FRAME_S
             or waited_s >= _IDLE_LOOK_S
             or float(np.abs(frame.thumbnail - self._last.thumbnail).max()) > _IDLE_LEVELS
@@ -87,7 +90,7 @@ class TextWatch:
                     self._wait_s = _RESTLESS_WAITS_S[0]
                 due_s = (
                     _RESTLESS_WAITS_S[0]
-                    if self._medium == "text" and not shown.main
+                    if self.ground is Ground.CARD and not shown.main
                     else _ADDITIONS_S
                 )
                 is_early = waited_s < (due_s if is_still else _RESTLESS_WAITS_S[1])
@@ -105,7 +108,7 @@ class TextWatch:
             self._read_moving(frame, sketch)
 
     def _read(self, frame: Frame, sketch: Sketch) -> Reading:
-        reading = self._reader.read(frame, self._medium, sketch)
+        reading = self._reader.read(frame, self.ground, sketch)
         assert self._changed_at is not None
         is_known = self._unconfirmed and letters(self._unconfirmed.main) == letters(reading.main)
         if not is_known and frame.time - self._changed_at > _LONGEST_TRANSITION_S:

@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from restht_deploy.inference.features import Features
 from restht_deploy.inference.runtime import Runtime
-from restht_deploy.reading.reader import ScreenReader
+from restht_deploy.reading.reader import Ground, ScreenReader
 from restht_deploy.reading.watching import Card, TextWatch
 from restht_deploy.results import Caption
 from restht_deploy.scenes.keyframes import Keyframe, Moment
-
-_PERHAPS_TEXT = 0.005  # the probability of that medium, above which the sentence is asked too
 
 
 def with_cards(
@@ -27,12 +24,16 @@ def with_cards(
         if moment.new_shot or frame.blank:
             watch = card = None
         if keyframe and not (card and card.reading.main):
-            medium = _readable_medium(keyframe.features, runtime, reader)
-            watch = (watch or TextWatch(reader, medium)) if medium else None
+            ground = reader.ground_of(keyframe.features)
+            if not (watch and watch.ground is ground):
+                watch = TextWatch(reader, ground) if ground else None
+        # Most pictures bear no title, so nothing waits for one, and the lack of one starts no cue.
+        is_picture = watch is not None and watch.ground is Ground.PICTURE
         if watch is None:
             card = None
         elif moment.has_own_pixels and not moment.mixed:
-            card = watch.take(frame)
+            shown = watch.take(frame)
+            card = shown if card or not is_picture or (shown and shown.reading.main) else None
         encoded_at = frame.time if keyframe else encoded_at
         if card and card.start > encoded_at:  # the model has not seen this card
             encoded_at = frame.time
@@ -40,7 +41,8 @@ def with_cards(
             keyframe = Keyframe(frame.time, runtime.encode([picture])[0], picture, frame.aspect)
             moment = replace(moment, encoded=(*moment.encoded, keyframe))
         if watch:
-            moment = replace(moment, keyframe=keyframe, card=card, awaits_card=watch.is_settling)
+            awaits_card = watch.is_settling and not is_picture
+            moment = replace(moment, keyframe=keyframe, card=card, awaits_card=awaits_card)
         yield moment
 
 
@@ -51,11 +53,3 @@ def quoted(card: Card | None, captions: Iterable[Caption]) -> Iterator[Caption]:
         yield from card.reading.captions(next(rest, None))
         rest = (replace(caption, screen_text=card.reading.screen_text) for caption in rest)
     yield from rest
-
-
-def _readable_medium(features: Features, runtime: Runtime, reader: ScreenReader) -> str | None:
-    media = runtime.labels(features)["medium"]  # far cheaper than a sentence
-    medium = max(media, key=media.__getitem__)
-    is_in_doubt = medium == "screen" or (medium != "text" and media["text"] > _PERHAPS_TEXT)
-    caption = next(runtime.captions(features), None) if is_in_doubt else None
-    return medium if medium == "text" or (caption and reader.reads(caption)) else None

@@ -45,9 +45,10 @@ def describe_clip(
         return None
     features = _encode_enough(runtime, pictures)
     caption = _best(runtime, features)
-    is_text = reader.reads(caption) if caption else runtime.label(features, "medium") == "text"
-    frame = _middle_frame(clip, threads) if is_text else None
-    return next(iter(reader.captions(frame, caption)), None) if frame else caption
+    ground = reader.ground_of(features)
+    if ground and (frame := _middle_frame(clip, threads)):
+        return next(iter(reader.captions(frame, caption, ground)), None)
+    return caption
 
 
 def _best(runtime: Runtime, features: Features) -> Caption | None:

@@ -52,7 +52,11 @@ def subjects_in(
         found.append(Subject(THING_KINDS[best], Box(*row[:4]).placed_in(zoom), row[4 + best]))
     found = [thing for thing in found if thing.kind in _SUBJECT_KINDS]
     near = [thing for thing in found if track is None or _accounts_for(thing, track)]
-    if track and track.is_doubted and all(thing.probability < _UNMISTAKABLE_THING for thing in near):
+    if (
+        track
+        and track.is_doubted
+        and all(thing.probability < _UNMISTAKABLE_THING for thing in near)
+    ):
         return []
     others = [
         t
