@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from packaging.requirements import Requirement
@@ -151,6 +151,14 @@ def test_a_box_that_stops_inside_a_word_is_widened(left_px, right_px):
     inked = np.flatnonzero(picture.any((0, 2)))
     assert inked[0] - 16 <= 640 * box.left < inked[0]
     assert inked[-1] < 640 * box.right <= max(inked[-1] + 16, right_px)
+
+
+@example(0.1, 0.445, 0.5, 0.05)  # mostly below the picture
+@given(st.floats(-0.1, 1), st.floats(-0.1, 0.5), st.floats(0, 1), st.floats(0, 0.2))
+def test_any_box_can_be_widened_and_none_shrinks(left, top, width, height):
+    box = Box(left, top, left + width, top + height)
+    widened = with_whole_words(box, slide("Conclusion"))
+    assert widened.union(box) == widened
 
 
 @pytest.mark.parametrize(("neighbour", "expected"), [("4", "40"), ("N", "NO")])

@@ -12,6 +12,7 @@ from restht_deploy.video.pictures import Picture
 Placed = list[tuple[str, float]]  # each character, and the column at which it was recognised
 
 _INK_SHARE = 0.3  # of the line's contrast
+_ROWS_FOR_A_RIM = 8  # a line has one row of rim, above and below, for this many of its own
 _GROUND_LEVELS, _PLAIN_SHARE = 24, 0.6
 _END_OF_LATIN = "\u0250"  # a letter of another script may be made of several marks
 # Widths are in line heights.
@@ -27,7 +28,7 @@ def with_whole_words(box: Box, picture: Picture) -> Box:
     wide = box.grown(_FURTHEST_WIDENING * box.height, 0)
     (rows, own), columns = box.slices(side_px), wide.slices(side_px)[1]
     band, gap_px = picture[rows], round(_CLEAR_GAP * box.height * side_px)
-    if gap_px < 2 or band[:, own].shape[1] < 4 * gap_px:
+    if gap_px < 2 or len(band) < _ROWS_FOR_A_RIM or band[:, own].shape[1] < 4 * gap_px:
         return box
     ground = np.median(_rims(band[:, own]))
     ink = _ink(band[:, columns], ground)
@@ -44,7 +45,7 @@ def with_whole_words(box: Box, picture: Picture) -> Box:
 
 def _rims(strip: Picture) -> NDArray[np.float64]:
     """They show the ground. Between them, bold type has more ink than ground."""
-    rim = len(strip) // 8
+    rim = len(strip) // _ROWS_FOR_A_RIM
     return np.concatenate([strip[:rim], strip[-rim:]]).mean(2)
 
 
@@ -54,7 +55,7 @@ def _is_plain(rims: NDArray[np.float64], ground: np.floating) -> bool:
 
 def _ink(strip: Picture, ground: np.floating) -> NDArray[np.float64]:
     """For each column. The rims are left out, since they may hold parts of other lines."""
-    rim = len(strip) // 8
+    rim = len(strip) // _ROWS_FOR_A_RIM
     return np.abs(strip[rim:-rim].mean(2) - ground).max(0)
 
 
