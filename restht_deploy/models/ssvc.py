@@ -97,13 +97,13 @@ class Ssvc(CaptionModel):
             parts = [self.stack(torch.cat(parts, -1)).relu()]  # equation 3
         return torch.cat([*parts, state["pulled"]] if self.hard_pull is not None else parts, -1)
 
-    def _advance(self, tokens: Tensor, state: Tensors) -> Tensors:
-        inputs = self.dropout(torch.cat([self.embedding(tokens), self.context(state)], -1))
+    def _advance(self, embedded: Tensor, state: Tensors) -> Tensors:
+        inputs = self.dropout(torch.cat([embedded, self.context(state)], -1))
         hidden, cell = self.decoder(inputs, state["hidden"], state["cell"])
         return state | {"hidden": hidden, "cell": cell}
 
     def step(self, tokens: Tensor, state: Tensors) -> tuple[Tensor, Tensors]:
-        state = self._advance(tokens, state)
+        state = self._advance(self.embedding(tokens), state)
         return self.output(state["hidden"]), state
 
     def forward(
@@ -111,7 +111,8 @@ class Ssvc(CaptionModel):
     ) -> tuple[Tensor, Tensor]:
         state = {k: v.repeat_interleave(tokens.shape[1], 0) for k, v in self.start(window).items()}
         hidden = []
-        for column in tokens.flatten(0, 1).unbind(1):
+        # One lookup, since each would have a gradient as large as the whole table.
+        for column in self.embedding(tokens).flatten(0, 1).unbind(1):
             state = self._advance(column, state)
             hidden.append(state["hidden"])
         logits = self.output(self.dropout(torch.stack(hidden, 1)[wanted.flatten(0, 1)]))
