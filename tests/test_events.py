@@ -16,10 +16,9 @@ from restht_deploy.inference.grammar import says_the_same
 from restht_deploy.results import Caption
 from restht_deploy.scenes import live
 from restht_deploy.scenes.describing import describe
-from restht_deploy.scenes.keyframes import Event, Keyframe
 from restht_deploy.scenes.splitting import FILE_INTERVALS, split_scenes
 from restht_deploy.scenes.subjects import subjects_in
-from restht_deploy.scenes.tracks import Track
+from restht_deploy.scenes.tracks import Track, Tracker
 from restht_deploy.scenes.watching import moments_of
 from restht_deploy.subtitles.timing import time_cues
 from restht_deploy.video.frames import from_arrays
@@ -181,13 +180,14 @@ def test_a_moving_camera_is_not_searched_for_events():
 
 
 @both_ways
-def test_a_fall_before_a_moving_camera_is_not_told_before_it_happens(told):
+@pytest.mark.parametrize("fall_s", [2.6, 3, 4.5])
+def test_a_fall_before_a_moving_camera_is_not_told_before_it_happens(told, fall_s):
     def follow(picture, time):
         picture[:] = np.roll(picture, round(time * 40), 1)
-        block(picture, 100, 200, *((120, 40) if time >= 3 else (40, 120)))
+        block(picture, 100, 200, *((120, 40) if time >= fall_s else (40, 120)))
 
     found = told(Painter(), frames(follow, 8))
-    assert_told(found, [(0, "A man in a yard"), (3, "A man lies in a yard")])
+    assert_told(found, [(0, "A man in a yard"), (fall_s, "A man lies in a yard")])
 
 
 @both_ways
@@ -211,6 +211,14 @@ def test_distant_traffic_does_not_replace_someone_who_is_near(told):
     assert told(Painter(), frames(porch, 9)) == [(0, "A man in a yard")]
 
 
+def test_someone_who_has_just_stopped_is_looked_at_before_those_who_walk():
+    tracker, box = Tracker(), Box(0, 0, 0.5, 0.5)
+    person = {"subjects": Counter(person=1), "has_settled": False}
+    walker = Track(box, 0, moved_much_at=2, unseen_cells=500, **person)
+    tracker.tracks = [walker, stopped := Track(box, 0, moved_much_at=1, **person)]
+    assert tracker.most_due(2) is stopped
+
+
 @pytest.mark.parametrize(
     ("kind", "probability", "track", "is_found"),
     [
@@ -230,11 +238,14 @@ def test_how_clear_a_subject_must_be(kind, probability, track, is_found):
     assert [subject.kind for subject in found] == [kind] * is_found
 
 
-def test_an_animal_that_no_sentence_names_is_not_told():
-    model, picture = Painter(), YARD[:96, :96]
-    window = [Keyframe(0, model.encode([picture])[0], picture, 1)]
-    assert [c.text for c in describe(model, window, Event("animal", 0.8))] == ["An empty yard"]
-    assert [c.text for c in describe(model, window, Event("person", 0.8))] == ["Seen: person"]
+@both_ways
+def test_a_vehicle_that_no_sentence_names_neither_comes_nor_goes(told):
+    def drive(picture, time):
+        block(picture, (time - 2) * 100 - 90, 150, 90, 50, BLUE)
+
+    model = Painter()
+    model.captions = lambda _: iter([Caption("An empty yard", 0.9)])
+    assert told(model, frames(drive, 10)) == [(0, "An empty yard")]
 
 
 def test_lying_is_never_the_same_as_standing():

@@ -161,15 +161,19 @@ def test_any_box_can_be_widened_and_none_shrinks(left, top, width, height):
     assert widened.union(box) == widened
 
 
-@pytest.mark.parametrize(("neighbour", "expected"), [("4", "40"), ("N", "NO")])
-def test_a_round_letter_in_doubt_follows_its_neighbour(reader, neighbour, expected):
+@pytest.mark.parametrize(
+    ("read", "settled"),
+    [("14O", "140"), ("2.O", "2.0"), ("N0T", "NOT")]
+    + [(text, text) for text in ("H2O", "CO2", "0.5", "Step 0")],
+)
+def test_a_round_letter_in_doubt_follows_its_neighbours(reader, read, settled):
     characters = reader._ocr._characters
-    steps = np.zeros((2, len(characters)))
-    steps[0, characters.index(neighbour)] = 1
-    steps[1, [characters.index(c) for c in "O0"]] = 0.5
-    settled = reader._ocr._with_zeros_settled(steps)
-    assert "".join(characters[index] for index in settled.argmax(1)) == expected
-    assert settled[1].max() == 1
+    steps = np.zeros((len(read), len(characters)))
+    for step, character in zip(steps, read, strict=True):
+        step[[characters.index(c) for c in "O0"]] = 0.4 * (character in "O0")
+        step[characters.index(character)] = 0.6
+    classes = reader._ocr._with_zeros_settled(steps).argmax(1)
+    assert "".join(characters[index] for index in classes) == settled
 
 
 def line(text, left, top, height, confidence=1.0, is_plain=True):

@@ -4,6 +4,7 @@ The graphs come from the `rapidocr` wheel. Its code is never imported: that need
 servers lack, logs to the terminal, and may download models.
 """
 
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ _DETECTOR_SIDES_PX, _DETECTOR_STRIDE_PX = (640, 320), 32
 _LINE_HEIGHT_PX = 48  # fixed by the recogniser
 _LINE_WIDTHS_PX = (32, 1600)
 _SUSPECTED_SPACE_CHANCE = 0.04
-_WAVERING_CHANCE = 0.02
+_WAVERING_CHANCE = 0.15
 
 
 def graph_file(kind: str) -> Path:
@@ -95,14 +96,19 @@ class Ocr:
         return Line(box, text, confidence, contrast, marks.are_on_plain_ground)
 
     def _with_zeros_settled(self, steps: NDArray[Any]) -> NDArray[Any]:
-        """Many typefaces draw O and 0 alike. Where the recogniser wavers, 0 goes with digits."""
+        """Many typefaces draw O and 0 alike. Where the recogniser wavers, the neighbours decide."""
         letter, digit = pair = [self._characters.index(c) for c in "O0"]
         classes = steps.argmax(1)
-        others = np.flatnonzero(~np.isin(classes, [0, *pair]))
+        starts = np.flatnonzero(np.diff(classes, prepend=-1))
         steps = steps.copy()
         for step in np.flatnonzero(steps[:, pair].min(1) > _WAVERING_CHANCE):
-            beside = [*others[others < step][-1:], *others[others > step][:1]]
-            has_digit = any(self._characters[classes[other]].isdigit() for other in beside)
-            right, wrong = (digit, letter) if has_digit else (letter, digit)
-            steps[step, [right, wrong]] = steps[step, pair].sum(), 0
+            own = np.searchsorted(starts, step, "right") - 1
+            before, after = (
+                "".join(self._characters[index] for index in classes[side])
+                for side in (starts[:own], starts[own + 1 :])
+            )
+            is_in_number = re.search(r"(?<!\w)\d[\d.,]*$", before)  # but not in H2O
+            if is_in_number or (before[-1:].isalpha() and after[:1].isalpha()):
+                right, wrong = (digit, letter) if is_in_number else (letter, digit)
+                steps[step, [right, wrong]] = steps[step, pair].sum(), 0
         return steps

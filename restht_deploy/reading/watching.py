@@ -20,6 +20,7 @@ _ADDED_SHARE = 2e-3  # more than a pointer that has moved, and about a short bul
 _LONGEST_TRANSITION_S = 1.0
 _ADDITIONS_S = 2.0  # between readings of a card that only gains lines
 _RESTLESS_WAITS_S = (0.38, 6.0)  # between readings of a picture that will not settle; it doubles
+_QUOTED_WAIT_S = 1.0
 
 
 class Card(NamedTuple):
@@ -118,7 +119,10 @@ class TextWatch:
 
     def _read_moving(self, frame: Frame, sketch: Sketch) -> None:
         reading = self._read(frame, sketch)
-        self._wait_s = min(2 * self._wait_s, _RESTLESS_WAITS_S[1])
+        # A quote must not outlast its text for long.
+        self._wait_s = min(
+            2 * self._wait_s, _QUOTED_WAIT_S if reading.main else _RESTLESS_WAITS_S[1]
+        )
         known = (self._unconfirmed, self._card and self._card.reading)
         if reading.main and any(k and letters(k.main) == letters(reading.main) for k in known):
             self._accept(reading)

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from restht_deploy.bundles.behaviour import DOWN, EventWords
+from restht_deploy.bundles.behaviour import EventWords
 from restht_deploy.inference.features import joined
 from restht_deploy.inference.runtime import Runtime
 from restht_deploy.reading.watching import Card
 from restht_deploy.results import Caption
 from restht_deploy.scenes.cards import quoted
 from restht_deploy.scenes.keyframes import Event, Keyframe
-from restht_deploy.scenes.tracks import PERSON
 
 
 def describe(
@@ -33,6 +32,4 @@ def _telling(
 ) -> list[Caption]:
     """The sentences that agree with the event, and then the event alone, in case none fits."""
     agreeing = [c for c in captions if topic.is_named_in(c.text) != event.is_departure]
-    if not agreeing and not event.is_departure and event.topic not in (PERSON, DOWN):
-        return captions  # only the detector saw it, and no label backs that up
     return [*agreeing, replace(plain, text=topic.gone if event.is_departure else topic.seen)]

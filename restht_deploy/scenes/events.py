@@ -34,7 +34,7 @@ _UPHEAVAL = 2.0  # times the cosine distance that ends a scene
 
 def with_events(moments: Iterable[Moment], runtime: Runtime) -> Iterator[Moment]:
     """Adds zoomed keyframes and events. It reads no frame ahead, so it suits live sources too."""
-    camera, posture = _Camera(), Posture()
+    camera, posture = _Camera(), Posture(runtime)
     watcher: _Watcher | None = None
     last: Keyframe | None = None
     for moment in moments:
@@ -45,10 +45,8 @@ def with_events(moments: Iterable[Moment], runtime: Runtime) -> Iterator[Moment]
         if may_watch and last and frame.time - last.time >= _FRESH_S:
             last = _look(runtime, frame, WHOLE)
             moment = replace(moment, keyframe=last, encoded=(*moment.encoded, last))
-        if moment.keyframe:
-            labels = runtime.labels(moment.keyframe.features)
-            # The whole view overlooks someone small who lies, so it cannot overrule a closer look.
-            moment = posture.see(moment, labels, tells_rising=watcher is None)
+        # The whole view overlooks someone small who lies, so it cannot overrule a closer look.
+        moment = posture.see(moment, tells_rising=watcher is None)
         if watcher:
             if motion:
                 watcher.tracker.follow(motion.blobs, frame.time)
@@ -134,7 +132,8 @@ class _Watcher:
         if moment.event:  # a fall that the whole view showed
             self._told_at = frame.time
             for other in self.tracker.tracks:
-                other.is_down = PERSON in other.subjects
+                if PERSON in other.subjects:  # until a closer look at each says who it was
+                    other.is_down, other.has_settled = True, False
             return moment
         if moment.keyframe and not moment.new_shot and not self._needs_whole_view(moment):
             moment = replace(moment, keyframe=None)
@@ -144,7 +143,7 @@ class _Watcher:
         had_subjects = bool(track.subjects)
         look, labels = self._examine(track, frame)
         moment = replace(moment, encoded=(*moment.encoded, look))
-        if track.subjects and self.tracker.is_background(track):
+        if track.subjects and not self._is_worth_telling(track, look):
             return moment
         event = self._event(track, had_subjects, labels, frame.time)
         if event and event.is_departure:
@@ -158,6 +157,18 @@ class _Watcher:
         if not event and (moment.keyframe or not track.subjects or track.misses):
             return moment
         return replace(moment, keyframe=look, event=event, is_followed=not event)
+
+    def _is_worth_telling(self, track: Track, look: Keyframe) -> bool:
+        """No label backs up the detector on a vehicle or an animal, so a sentence must."""
+        if self.tracker.is_background(track):
+            return False
+        if PERSON in track.subjects or track.subjects & self._told:
+            return True
+        wording = self._runtime.behaviour.events
+        assert wording is not None
+        topics = [wording.topics[kind] for kind in track.subjects]
+        captions = self._runtime.captions(look.features)
+        return any(topic.is_named_in(caption.text) for caption in captions for topic in topics)
 
     def _needs_whole_view(self, moment: Moment) -> bool:
         """Whether a keyframe of the whole view may start a scene.
@@ -208,7 +219,7 @@ class _Watcher:
         census, told = self._census(), self._told
         is_down = any(other.is_down for other in self.tracker.tracks)
         if track.is_down and not self._posture.is_down:
-            self._told, self._posture.is_down = census | told, True
+            told[PERSON], self._posture.is_down = max(told[PERSON], census[PERSON]), True
             return Event(DOWN, down(labels))
         if had_subjects and not track.subjects:
             self._told, self._posture.is_down = census & told, self._posture.is_down and is_down
@@ -220,7 +231,8 @@ class _Watcher:
             has_come = census[kind] > told[kind] and (may_count or not told[kind])
             has_risen = kind == PERSON and self._posture.is_down and not is_down and may_count
             if has_come or has_risen:
-                self._told, self._posture.is_down = census | told, self._posture.is_down and is_down
+                told[kind] = max(told[kind], census[kind])
+                self._posture.is_down &= is_down
                 return Event(kind, track.probability)
         return None
 
@@ -232,5 +244,5 @@ class _Watcher:
             return departure
         box = around(person.box for person in stayers)
         self.tracker.tracks.append(Track(box, whole.time, subjects=kinds_of(stayers)))
-        self._told |= self._census()
+        self._told[PERSON] = self._census()[PERSON]
         return None

@@ -60,9 +60,10 @@ class Track:
         """Each look at the same tree or reflection is another chance to see someone in error."""
         return not self.subjects and self.misses >= _DOUBTED_MISSES and not self.has_grown
 
-    @property
-    def urgency(self) -> float:
+    def urgency(self, time: float) -> float:
         """Looks are rationed, so a person who moves must not queue behind every flicker."""
+        if self.subjects and not self.has_settled and self.is_quiet(time):
+            return math.inf  # they have just stopped, and may have fallen or left
         doubt = 0 if self.subjects else 1 + (0 if self.has_grown else self.misses)
         return self.unseen_cells * _DOUBT_DISCOUNT**doubt
 
@@ -138,7 +139,7 @@ class Tracker:
 
     def most_due(self, time: float) -> Track | None:
         due = (track for track in self.tracks if track.due_at(time) <= time)
-        return max(due, key=lambda track: track.urgency, default=None)
+        return max(due, key=lambda track: track.urgency(time), default=None)
 
     def subjects(self) -> Counter[str]:
         return sum((track.subjects for track in self.tracks), Counter())

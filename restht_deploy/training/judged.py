@@ -64,10 +64,11 @@ class CheckLoss:
         if not isinstance(model, Restht) or model.check is None or not judged:
             raise DatasetError('check_only needs a model with grounding, and "judged" sentences')
         self._check, self._batch = model.check, batch
-        selecting = [name for name, style in styles.items() if style.selection] or list(styles)
+        # The styles that keep silent on the check's word are the ones that it must be right about.
+        relying = [name for name, s in styles.items() if s.selection and s.selection.min_confidence]
         parts = [
             part
-            for style in selecting
+            for style in relying or styles
             for first in range(0, len(judged), _PICTURES_AT_ONCE)
             for part in _read_words(
                 model,
